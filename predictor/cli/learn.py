@@ -1,0 +1,87 @@
+"""Commands that read datasets: train and evaluate."""
+
+import argparse
+import json
+import logging
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InputError
+from ..files import write_text
+from ..model import load_model
+from . import options as shared
+
+if TYPE_CHECKING:
+    from ..dataset import Dataset
+
+log = logging.getLogger(__name__)
+
+
+def add_commands(commands: Any) -> None:
+    parser = shared.add_command(commands, "train", train)
+    _add_data(parser, "+")
+    _add_training(parser)
+    parser.add_argument("--out", required=True, metavar="MODEL")
+
+    parser = shared.add_command(commands, "evaluate", evaluate)
+    _add_data(parser, "*")
+    _add_training(parser)
+    who = parser.add_mutually_exclusive_group()
+    who.add_argument("--model", help="score this model on every problem, and do not refit")
+    who.add_argument("--cross-validate", action="store_true", help="hold out each fifth in turn; for small datasets")
+    parser.add_argument("--out", required=True, metavar="DIR")
+
+
+def _add_data(parser: argparse.ArgumentParser, how_many: str) -> None:
+    parser.add_argument("datasets", nargs=how_many, metavar="DATASET", help="Parquet or CSV")
+    shared.add_device(parser, required=False)
+    shared.add_kernel(parser)
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--quick", action="store_true", help="fewer trees: a little less accurate, and far sooner")
+
+
+def _load(options: argparse.Namespace) -> "Dataset":
+    from ..formats.datasets import bundled_datasets, load_dataset
+
+    return load_dataset(*(options.datasets or bundled_datasets()), device=options.device, kernel=options.kernel)
+
+
+def _trainer(options: argparse.Namespace) -> Any:
+    from ..learning.training import train
+
+    return partial(train, seed=options.seed, quick=options.quick, progress=True)
+
+
+def train(options: argparse.Namespace) -> None:
+    """Train a model, and print how it does on held-out problems."""
+    from ..evaluation.metrics import held_out_lines
+    from ..learning.training import check_trainable
+
+    dataset, out = _load(options), Path(options.out)
+    check_trainable(dataset.usable())
+    if out.is_dir() or any(out.resolve() == Path(source).resolve() for source in dataset.sources):
+        raise InputError(f"--out {out} is a folder or one of the datasets: name a new file")
+    log.info("%s", dataset.summary())
+    _trainer(options)(dataset).save(out)
+    log.info("wrote %s; refitting without a fifth of the problems, to score it", out)
+    print("\n".join(held_out_lines(dataset.usable(), _trainer(options))))
+
+
+def evaluate(options: argparse.Namespace) -> None:
+    """Score a model against the baselines on held-out problems (default: all bundled data)."""
+    from ..evaluation.metrics import evaluate
+    from ..evaluation.summary import terminal_text
+
+    out = Path(options.out)
+    if out.is_file():
+        raise InputError(f"--out {out} is a file: name a folder")
+    model = load_model(options.model) if options.model else None
+    options.kernel = options.kernel or (model and model.header.kernel)
+    metrics = evaluate(_load(options), model or _trainer(options), options.cross_validate)
+    log.info("%s", metrics["data"]["summary"])
+    write_text(out / "metrics.json", json.dumps(metrics, allow_nan=False))
+    print(terminal_text(metrics))

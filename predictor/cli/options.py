@@ -1,0 +1,73 @@
+"""Options that several commands share."""
+
+import argparse
+import logging
+from dataclasses import MISSING, fields
+from typing import Any
+
+from ..device import Device, get_device
+from ..errors import InputError
+from ..kernels import BUILT_IN
+from ..problem import Conv2d, Gemm, Problem
+
+log = logging.getLogger(__name__)
+_PROBLEM_FIELDS = {field.name: field for kind in (Gemm, Conv2d) for field in fields(kind)}
+
+
+def add_command(commands: Any, name: str, run: Any) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def add_device(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument(
+        "--device", required=required, help="a product, a driver's name for it, an arch, or a .toml file"
+    )
+
+
+def add_kernel(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--kernel", help=f"{', '.join(BUILT_IN)}, or your own (default: the file's, else triton)")
+
+
+def add_problem(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("one problem", "a GEMM (--m, --n, --k) or a conv (--in-h, --in-w, ...)")
+    for name, field in _PROBLEM_FIELDS.items():
+        if field.type is bool:
+            group.add_argument(flag(name), action="store_true", default=None)
+        else:
+            names = [flag(name), f"-{name}"] if len(name) == 1 else [flag(name)]
+            group.add_argument(*names, type=field.type, metavar="N" if field.type is int else "NAME")  # type: ignore[arg-type]
+
+
+def problem_options(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in _PROBLEM_FIELDS if (value := getattr(options, name)) is not None}
+
+
+def read_problem(options: argparse.Namespace) -> Problem:
+    given = problem_options(options)
+    own = {kind: {field.name for field in fields(kind)} for kind in (Gemm, Conv2d)}
+    kind = Conv2d if given.keys() - own[Gemm] and not given.keys() >= {"m", "n", "k"} else Gemm
+    if strange := given.keys() - own[kind]:
+        raise InputError(f"{flag(min(strange))} does not belong to a {kind.op}")
+    if missing := [flag(field.name) for field in fields(kind) if field.default is MISSING and field.name not in given]:
+        raise InputError(f"a {kind.op} needs {', '.join(missing)}")
+    return kind(**given)
+
+
+def announce_device(name: str) -> Device:
+    """Resolve a device, and say to what if that is not obvious."""
+    device = get_device(name)
+    if device.name != name:
+        log.info("device: %s is taken as %s", name, device)
+    return device

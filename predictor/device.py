@@ -1,0 +1,131 @@
+"""GPUs as data: the products of `devices.toml`, and users' own files."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, fields, replace
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from . import dtypes
+from .errors import InputError, unknown
+from .files import PathLike, cached_until_changed, read_toml
+from .problem import whole_number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    name: str
+    arch: str
+    units: int  # SMs, CDNA CUs or RDNA WGPs
+    l2_mib: float
+    bandwidth_tb_s: float
+    tflops: Mapping[str, float]  # dense peak, by dtype family
+    subgroup_size: int
+    max_registers: int  # that one lane can address
+    registers_per_simd: int  # per lane
+    max_waves_per_simd: int
+    shared_bytes: int  # for one workgroup
+    shared_bytes_per_unit: int
+    mma: Mapping[str, Sequence[Sequence[int]]]  # [M, N, K] of the matrix instructions, by dtype family
+    max_threads: int = 1024
+    fp8_is_fnuz: bool = False
+    bare_arch: bool = False  # asked for by arch alone, and filled in from a typical product
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def is_amd(self) -> bool:
+        return self.arch.startswith("gfx")
+
+    def instructions(self, dtype: str) -> Sequence[Sequence[int]]:
+        if dtypes.family(dtype) == "fp8" and dtype.endswith("fnuz") != self.fp8_is_fnuz:
+            return ()
+        return self.mma.get(dtypes.family(dtype), ())
+
+    def peak_tflops(self, dtype: str) -> float:
+        return self.tflops.get(dtypes.family(dtype), self.tflops["f16"])
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.arch})"
+
+
+DeviceLike = Device | PathLike
+
+
+def get_device(device: DeviceLike) -> Device:
+    """A product (`h100`), a name as a driver prints it, a bare arch (`gfx1201`), or the path of a `.toml` file."""
+    if isinstance(device, Device):
+        return device
+    if isinstance(device, str) and not device.endswith(".toml"):
+        return _named(device)
+    return _from_file(device)
+
+
+def known_devices() -> list[Device]:
+    return [_named(name) for name in _catalog()["device"]]
+
+
+@cache
+def _catalog() -> dict[str, Any]:
+    return read_toml(Path(__file__).with_name("devices.toml"))
+
+
+def _squeeze(name: str) -> str:
+    # ROCm appends target features to the arch: gfx942:sramecc+:xnack-
+    return re.sub(r"nvidia|geforce|amd|instinct|radeon|\(tm\)|[^a-z0-9]", "", name.lower().partition(":")[0])
+
+
+@lru_cache(maxsize=256)
+def _named(name: str) -> Device:
+    products, archs = _catalog()["device"], _catalog()["arch"]
+    for product, facts in products.items():
+        if _squeeze(name) in map(_squeeze, [product, *facts.get("aliases", [])]):
+            return _build({"name": product} | {key: facts[key] for key in facts if key != "aliases"})
+    for arch, facts in archs.items():
+        if _squeeze(name) in (_squeeze(arch), _squeeze(arch) + "a"):
+            return replace(_named(facts["example"]), bare_arch=True)
+    raise InputError(f"{unknown('device', name, [*products, *archs])}; or describe it in a .toml file")
+
+
+@cached_until_changed
+def _from_file(path: PathLike) -> Device:
+    facts = {key.lower(): value for key, value in read_toml(path).items()}
+    try:
+        return _build({"name": Path(path).stem} | facts)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _build(facts: dict[str, Any]) -> Device:
+    inherited = _catalog()["arch"].get(str(facts.get("arch")), {})
+    facts = {key: inherited[key] for key in inherited if key != "example"} | facts
+    types = {field.name: field.type for field in fields(Device)}
+    for key, value in facts.items():
+        if key not in types:
+            raise unknown("device field", key, types)
+        if types[key] is int:
+            whole_number(key, value)
+        elif types[key] is float:
+            _check_positive(key, value)
+        elif not isinstance(value, dict if key in ("tflops", "mma") else bool if types[key] is bool else str):
+            raise InputError(f"{key} cannot be {value!r}")
+    if missing := [field.name for field in fields(Device) if field.default is MISSING and field.name not in facts]:
+        hint = "" if inherited else f" (these archs bring their own facts: {', '.join(_catalog()['arch'])})"
+        raise InputError(f"missing {', '.join(missing)}{hint}")
+    for family in {"f16", *facts["tflops"]}:
+        _check_positive(f"tflops.{family}", facts["tflops"].get(family))
+    for family, shapes in facts["mma"].items():
+        if not isinstance(shapes, list) or not all(isinstance(shape, list) and len(shape) == 3 for shape in shapes):
+            raise InputError(f"mma.{family} must be a list of [M, N, K]")
+        for shape in shapes:
+            for side in shape:
+                whole_number(f"mma.{family}", side)
+    return Device(**facts)
+
+
+def _check_positive(name: str, value: object) -> None:
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise InputError(f"{name} must be a positive number, not {value!r}")

@@ -1,0 +1,15 @@
+"""The one exception that users need to catch."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the cause."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
+    names = sorted(known)
+    closest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    hint = f"did you mean {closest[0]!r}? " if closest else ""
+    return InputError(f"unknown {what} {name!r}: {hint}Known: {', '.join(names)}")

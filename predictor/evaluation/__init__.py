@@ -1,0 +1,1 @@
+"""Scoring pickers on problems that they never saw."""

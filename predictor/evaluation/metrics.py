@@ -1,0 +1,221 @@
+"""An evaluation: every picker on the same held-out problems, as the numbers of `metrics.json`."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import __version__
+from ..dataset import Case, Dataset, Sweep
+from ..errors import InputError
+from ..formats.datasets import load_peer_picks, load_repeats
+from ..learning.training import MIN_PROBLEMS
+from ..model import Model
+from ..problem import FOLDS, SIZE_CLASSES, TEST_FOLD, size_class
+from . import pickers
+from .pickers import Answer
+from .pruning import pruning
+from .scoring import Scores, agreement, average, distribution, gain, score, score_timed_lists
+
+PEER_NAMES = {
+    "inductor": "Inductor's max-autotune list",
+    "tutorial": "Triton tutorial's list",
+    "nvmmh_split": "nvMatmulHeuristics",
+    "nvmmh": "nvMatmulHeuristics, no split-K",
+    "helion": "Helion's formula",
+}
+TIMED_LISTS = ("inductor", "tutorial")
+BREAKDOWNS: dict[str, Callable[[Case], str]] = {
+    "size": lambda case: size_class(case.problem),
+    "dtype": lambda case: case.problem.dtype,
+    "layout": lambda case: case.problem.layout,
+    "alignment": lambda case: f"{dims.upper()} unaligned" if (dims := case.problem.traits.unaligned) else "aligned",
+    "batched": lambda case: "batched" if case.problem.batch > 1 else "batch 1",
+    "rows": lambda case: "M up to 16" if case.problem.bmnk[1] <= 16 else "M over 16",
+    "workload": lambda case: case.workload or "unnamed",
+}
+
+
+def evaluate(dataset: Dataset, model: Model | Callable[[Dataset], Model], every_fold: bool = False) -> dict[str, Any]:
+    """Score a model, or a way to train one, beside the baselines.
+
+    A way to train is refitted without the test fifth and scored on it, or with `every_fold` on each fifth in turn.
+    A ready model is scored on every problem. Baselines never see the fifth that they answer.
+    """
+    dataset, is_ready = dataset.usable(), isinstance(model, Model)
+    if isinstance(model, Model):
+        ops = {sweep.case.problem.op for sweep in dataset.sweeps}
+        if model.header.op not in ops:
+            raise InputError(f"the model is for {model.header.op}, and the data has none with a result")
+        dataset = dataset.subset(sweep for sweep in dataset.sweeps if sweep.case.problem.op == model.header.op)
+    folds = range(FOLDS) if every_fold or is_ready else [TEST_FOLD]
+    results: list[dict[str, Any]] = []
+    for op in sorted({sweep.case.problem.op for sweep in dataset.sweeps}, reverse=True):
+        part = dataset.subset(sweep for sweep in dataset.sweeps if sweep.case.problem.op == op)
+        results += _evaluate_op(part, op, model, folds)
+    if not results:
+        raise InputError("too few problems to evaluate: none with a result falls in the held-out fifth")
+    split = (
+        "every problem, with the given model" if is_ready else "each fifth in turn" if every_fold else "the test fifth"
+    )
+    return {
+        "format_version": 1,
+        "data": {"files": [Path(source).name for source in dataset.sources], "summary": dataset.summary()}
+        | asdict(dataset.stamp),
+        "split": split,
+        "versions": {"tile-predictor": __version__}
+        | {name: version(name) for name in ("lightgbm", "scikit-learn", "numpy")},
+        "results": results,
+    }
+
+
+def held_out_lines(dataset: Dataset, train: Callable[[Dataset], Model]) -> Iterator[str]:
+    """The short evaluation that ends a training run."""
+    splits = (dataset.split(fold) for fold in range(FOLDS))
+    training, test = next(((a, b) for a, b in splits if len(a.sweeps) >= MIN_PROBLEMS and b.sweeps), (None, None))
+    if training is None or test is None:
+        yield "no held-out score: the data has too few problems, or too few distinct layers, to hold any out"
+        return
+    every = {"model": pickers.by_model(dataset, train(training)), **pickers.baselines(training)}
+    what = "agreement on tile, block_k, warps and stages" if dataset.stamp.winners_only else "efficiency"
+    for name in test.device_names:
+        part = test.subset(sweep for sweep in test.sweeps if sweep.case.device.name == name)
+        means = {
+            key: average(part, score(part, list(map(pick, part.sweeps)), key != "model").first)
+            for key, pick in every.items()
+        }
+        yield f"held-out {what} on {len(part.sweeps):,} {name} problems: " + ", ".join(
+            f"{key} {mean:.3f}" for key, mean in means.items()
+        )
+
+
+def _evaluate_op(
+    dataset: Dataset, op: str, model: Model | Callable[[Dataset], Model], folds: range | list[int]
+) -> Iterator[dict[str, Any]]:
+    peers = {name: pickers.published(picks) for name, picks in load_peer_picks(dataset, op).items()}
+    answers: dict[Sweep, dict[str, Answer]] = {}
+    seen: set[Sweep] = set()
+    for fold in folds:
+        training, test = dataset.split(fold)
+        if not test.sweeps:
+            continue
+        fitted = model if isinstance(model, Model) else model(training)
+        every = {"model": pickers.by_model(dataset, fitted), **pickers.baselines(training), **peers}
+        answers |= {sweep: {name: pick(sweep) for name, pick in every.items()} for sweep in test.sweeps}
+        groups = set(fitted.groups.tolist())
+        seen |= {sweep for sweep in test.sweeps if dataset.group(sweep.case.problem) in groups}
+    repeats = load_repeats(dataset) if answers else None
+    for name in sorted({sweep.case.device.name for sweep in answers}):
+        whole = dataset.subset(sweep for sweep in dataset.sweeps if sweep.case.device.name == name)
+        test = whole.subset(sweep for sweep in whole.sweeps if sweep in answers)
+        names = dict.fromkeys(picker for sweep in test.sweeps for picker in answers[sweep])
+        by_picker = {picker: [answers[sweep].get(picker, Answer([])) for sweep in test.sweeps] for picker in names}
+        yield {
+            "device": name,
+            "op": op,
+            "problems": len(test.sweeps),
+            "trained_on": sum(sweep in seen for sweep in test.sweeps),
+            **_compare_pickers(test, by_picker),
+            "references": _references(whole, test, repeats),
+            "fallbacks": dict(Counter(_kind_of(a.fallback_reason) for a in by_picker["model"] if a.fallback_reason)),
+            "limits": pruning(whole),
+            "importance": fitted.header.importance,
+        }
+
+
+def _kind_of(reason: str) -> str:
+    return re.sub(r" = \d+", "", reason)
+
+
+def _compare_pickers(test: Dataset, answers: dict[str, list[Answer]]) -> dict[str, Any]:
+    scores: dict[str, Scores] = {}
+    rows: dict[str, dict[str, Any]] = {}
+    for key, given in answers.items():
+        if key != "model" and not any(answer.configs for answer in given):
+            continue
+        name = PEER_NAMES.get(key, key)
+        one = scores[name] = (
+            score_timed_lists(test, given) if key in TIMED_LISTS else score(test, given, key != "model")
+        )
+        curve = [average(test, column) for column in one.curve.T]
+        rows[name] = distribution(test, one.first) | {
+            "top3": curve[2], "top5": curve[4], "curve": curve, "timings": one.timings, "published": key in PEER_NAMES,
+            "unmeasured_picks": int(one.unmeasured.sum()), "nearest_substituted": one.substituted,
+        }  # fmt: skip
+        if test.stamp.winners_only:
+            rows[name]["agreement"] = agreement(test, given)
+        if key != "model":
+            rows[name]["model_gain"] = gain(test, scores["model"].first, one.first)
+    rivals = [name for name in rows if name != "model"]
+    strongest = min(rivals, key=lambda name: rows[name]["model_gain"]["mean"], default=None)
+    return {
+        "pickers": rows,
+        "strongest_baseline": strongest,
+        "breakdowns": {title: _breakdown(test, scores, label) for title, label in BREAKDOWNS.items()},
+        "per_problem": _per_problem(test, scores),
+    }
+
+
+def _breakdown(test: Dataset, scores: dict[str, Scores], label: Callable[[Case], str]) -> list[dict[str, Any]]:
+    members = defaultdict(list)
+    for index, sweep in enumerate(test.sweeps):
+        members[label(sweep.case)].append(index)
+    order = sorted(members, key=lambda group: (SIZE_CLASSES.index(group) if group in SIZE_CLASSES else 0, group))
+    return [
+        {"group": group, "problems": len(members[group])}
+        | {
+            "means": {
+                name: average(test, part)
+                for name, one in scores.items()
+                if np.isfinite(part := one.first[members[group]]).any()
+            }
+        }
+        for group in order
+    ]
+
+
+def _per_problem(test: Dataset, scores: dict[str, Scores]) -> dict[str, Any]:
+    """Columns with an entry for each problem."""
+
+    def plain(values: Any) -> list[float | None]:
+        return [None if np.isnan(value) else float(f"{value:.5g}") for value in values]
+
+    best_us = np.array([np.fmin.reduce(sweep.times_us) for sweep in test.sweeps])
+    return {
+        "problem": [str(sweep.case.problem) for sweep in test.sweeps],
+        "workload": [sweep.case.workload for sweep in test.sweeps],
+        "bmnk": [sweep.case.problem.bmnk for sweep in test.sweeps],
+        "pick": [str(pick or "none") for pick in scores["model"].picks],
+        "pick_time_us": plain(np.where(scores["model"].unmeasured, np.nan, best_us / scores["model"].first)),
+        "best": [str(test.configs[sweep.best]) for sweep in test.sweeps],
+        "best_time_us": plain(best_us),
+        "scores": {name: plain(one.first) for name, one in scores.items()},
+    }
+
+
+def _references(whole: Dataset, test: Dataset, repeats: Dataset | None) -> dict[str, Any]:
+    """Figures on the scale of efficiency that are no picker's. A library can beat our best, so it can exceed 1."""
+    if whole.stamp.winners_only:
+        return {}
+    references = {}
+    if repeats is not None:
+        again = {sweep.case: [repeats.configs[sweep.best]] for sweep in repeats.sweeps}
+        repeated = whole.subset(sweep for sweep in whole.sweeps if sweep.case in again)
+        if repeated.sweeps:
+            second = score(repeated, [Answer(again[sweep.case]) for sweep in repeated.sweeps])
+            references["noise ceiling"] = distribution(repeated, second.first)
+    best_us = np.array([np.fmin.reduce(sweep.times_us) for sweep in test.sweeps])
+    unsplit_us = [np.fmin.reduce(s.times_us[whole.matrix[s.configs, 5] == 1], initial=np.nan) for s in test.sweeps]
+    for name, times_us in {
+        "vendor library": [sweep.case.vendor_time_us for sweep in test.sweeps],
+        "compiler's own pick": [sweep.case.baseline_time_us for sweep in test.sweeps],
+        "best config without split-K": unsplit_us if whole.matrix[:, 5].max() > 1 else [],
+    }.items():
+        if (known := np.array(times_us) > 0).any():
+            references[name] = distribution(test, best_us / np.where(known, times_us, np.nan))
+    return references

@@ -1,0 +1,130 @@
+"""Ways to pick configs, behind one signature so that all are scored alike."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from ..config import Config
+from ..dataset import Dataset, Sweep
+from ..device import Device
+from ..errors import InputError
+from ..kernels import BUILT_IN, get_kernel
+from ..kernels.triton import Triton
+from ..model import Model
+from ..problem import Problem, Traits
+from ..ranking import Prediction, rank
+
+TOP = 16  # the longest list that is scored
+
+
+@dataclass(frozen=True)
+class Answer:
+    configs: list[Config]  # best first; none where the picker does not apply
+    fallback_reason: str | None = None
+
+
+Picker = Callable[[Sweep], Answer]
+
+
+def _ranked(dataset: Dataset, sweep: Sweep, **how: object) -> list[Prediction]:
+    candidates = [dataset.configs[index] for index in sweep.configs] if dataset.stamp.tuner_chose else None
+    return rank(sweep.case.problem, sweep.case.device, top=TOP, candidates=candidates, **how)  # type: ignore[arg-type]
+
+
+def by_model(dataset: Dataset, model: Model) -> Picker:
+    """What `rank` returns, fallback and all."""
+
+    def pick(sweep: Sweep) -> Answer:
+        try:
+            picks = _ranked(dataset, sweep, model=model, kernel=dataset.stamp.kernel)
+        except InputError as error:
+            if model.header.kernel != dataset.stamp.kernel:
+                raise
+            return Answer([], str(error))
+        return Answer([pick.config for pick in picks], picks[0].reason if picks[0].source == "heuristic" else None)
+
+    return pick
+
+
+def by_heuristic(dataset: Dataset, name: str) -> Picker:
+    kernel = dataset.stamp.kernel if dataset.stamp.kernel in BUILT_IN else "triton"
+
+    def pick(sweep: Sweep) -> Answer:
+        return Answer([pick.config for pick in _ranked(dataset, sweep, heuristic=name, kernel=kernel)])
+
+    return pick
+
+
+def _alike(training: Dataset) -> Callable[[Device, Traits], list[Sweep]]:
+    """The training problems of the same kind on the same device, or failing that all of them."""
+    kernel, kinds = get_kernel(training.stamp.kernel), defaultdict(list)
+    for sweep in training.sweeps:
+        kinds[sweep.case.device, kernel.traits(sweep.case.problem)].append(sweep)
+    return lambda device, traits: kinds.get((device, traits), training.sweeps)
+
+
+def best_single_config(training: Dataset) -> Picker:
+    """One fixed order of configs for each kind of problem, by how they did in training."""
+    alike, kernel, stamp = _alike(training), get_kernel(training.stamp.kernel), training.stamp
+
+    @cache
+    def standing(device: Device, traits: Traits) -> np.ndarray:
+        sweeps = training.sweeps if stamp.tuner_chose else alike(device, traits)
+        totals, tries = np.zeros(len(training.configs)), np.zeros(len(training.configs))
+        for sweep in sweeps:
+            if stamp.winners_only:
+                totals[sweep.best] += 1
+            elif stamp.tuner_chose:
+                totals[sweep.configs] += np.nan_to_num(sweep.efficiency, nan=sweep.slowest)
+            else:  # a config that is absent counts as the slowest
+                totals[sweep.configs] += np.nan_to_num(np.log(sweep.efficiency / sweep.slowest))
+            tries[sweep.configs] += 1
+        return totals / (tries + 0.1) if stamp.tuner_chose else totals
+
+    def pick(sweep: Sweep) -> Answer:
+        scores = standing(sweep.case.device, kernel.traits(sweep.case.problem))
+        among = sweep.configs if stamp.tuner_chose else np.arange(len(scores))
+        return Answer([training.configs[index] for index in among[np.argsort(-scores[among], kind="stable")[:TOP]]])
+
+    return pick
+
+
+def _place(problem: Problem) -> np.ndarray:
+    return np.log2(np.array([*problem.bmnk, getattr(problem, "in_channels", 1)], float))
+
+
+def nearest_problem(training: Dataset) -> Picker:
+    """The winners of the nearest measured problems, in log size."""
+    alike, kernel = _alike(training), get_kernel(training.stamp.kernel)
+
+    @cache
+    def places(device: Device, traits: Traits) -> np.ndarray:
+        return np.array([_place(sweep.case.problem) for sweep in alike(device, traits)])
+
+    def pick(sweep: Sweep) -> Answer:
+        kind = sweep.case.device, kernel.traits(sweep.case.problem)
+        order = np.argsort(((places(*kind) - _place(sweep.case.problem)) ** 2).sum(axis=1), kind="stable")
+        winners = dict.fromkeys(alike(*kind)[near].best for near in order[: 4 * TOP])
+        return Answer([training.configs[index] for index in winners][:TOP])
+
+    return pick
+
+
+def published(picks: dict[Problem, list[Config]]) -> Picker:
+    return lambda sweep: Answer(picks.get(sweep.case.problem, []) if sweep.case.peers_timed else [])
+
+
+def baselines(training: Dataset) -> dict[str, Picker]:
+    """What a user could do without a model."""
+    kernel, pickers = get_kernel(training.stamp.kernel), {}
+    if kernel.has_heuristic:
+        pickers["seed heuristic"] = by_heuristic(training, "seeds")
+    if isinstance(kernel, Triton):
+        pickers["IREE's default seeds"] = by_heuristic(training, "iree-default")
+    if training.sweeps:
+        pickers["best single config"] = best_single_config(training)
+        pickers["nearest measured problem"] = nearest_problem(training)
+    return pickers

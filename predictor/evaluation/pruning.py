@@ -1,0 +1,31 @@
+"""What each hard limit removes from a dataset, and what that costs."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from ..dataset import Dataset
+from ..kernels import get_kernel
+
+
+def pruning(dataset: Dataset) -> list[dict[str, Any]]:
+    """For each limit: the results that it rejects, the best efficiency among them, and the winners that it loses."""
+    kernel, kinds = get_kernel(dataset.stamp.kernel), defaultdict(list)
+    for sweep in dataset.sweeps:
+        kinds[kernel.traits(sweep.case.problem), sweep.case.device].append(sweep)
+    limits: dict[str, dict[str, Any]] = defaultdict(lambda: {"pruned": 0, "best_efficiency": None, "winners_lost": 0})
+    for (traits, device), sweeps in kinds.items():
+        failed: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(dataset.configs), bool))
+        for index in np.unique(np.concatenate([sweep.configs for sweep in sweeps])):
+            for check in kernel.checks(traits, dataset.configs[index], device):
+                failed[check.name][index] |= not check.passed
+        for name, fails in failed.items():
+            limit = limits[name]
+            for sweep in sweeps:
+                pruned = fails[sweep.configs] & (np.isfinite(sweep.times_us) | dataset.stamp.winners_only)
+                limit["pruned"] += int(pruned.sum())
+                limit["winners_lost"] += int(fails[sweep.best])
+                if pruned.any() and not dataset.stamp.winners_only:
+                    limit["best_efficiency"] = max(limit["best_efficiency"] or 0, float(sweep.efficiency[pruned].max()))
+    return [{"limit": name, **counts} for name, counts in limits.items()]

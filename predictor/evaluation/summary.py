@@ -1,0 +1,99 @@
+"""An evaluation in words and tables, shared by the terminal and the page."""
+
+from typing import Any
+
+from tabulate import tabulate
+
+from .scoring import AGREEMENT
+
+AGREEMENT_TITLES = dict(
+    zip(
+        (*AGREEMENT, "exact", "tile_and_depth_in_top_3_tiles"),
+        ("macro tile", "+ block_k", "+ warps, stages", "every knob", "tile + block_k in top 3"),
+    )
+)
+
+
+def picker_table(result: dict[str, Any], winners_only: bool) -> tuple[list[str], list[list[Any]]]:
+    if winners_only:
+        return ["agreement with the tuner", "problems", *AGREEMENT_TITLES.values()], [
+            [name, row["problems"], *(f"{row['agreement'][level]:.1%}" for level in AGREEMENT_TITLES)]
+            for name, row in result["pickers"].items()
+        ]
+    columns = {
+        "mean": "geomean",
+        "p10": "P10",
+        "p5": "P5",
+        "p1": "P1",
+        "worst": "worst",
+        "top3": "top 3",
+        "top5": "top 5",
+    }
+    rows = [
+        [
+            name
+            + (f" (times {row['timings']})" if row.get("timings") else "")
+            + "*" * row.get("nearest_substituted", 0),
+            row["problems"],
+            *(f"{row[key]:.3f}" if key in row else "" for key in columns),
+            row.get("unmeasured_picks", ""),
+        ]
+        for name, row in (result["pickers"] | result["references"]).items()
+    ]
+    return ["efficiency", "problems", *columns.values(), "unmeasured"], rows
+
+
+def verdict(result: dict[str, Any], winners_only: bool) -> str:
+    if (rival := result["strongest_baseline"]) is None:
+        return "There is too little data for a baseline."
+    change = result["pickers"][rival]["model_gain"]
+    low, high = change["interval"]
+    if winners_only:
+        return (
+            f"Against the strongest baseline ({rival}), agreement on tile, block_k, warps and stages changes by "
+            f"{100 * change['mean']:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f}). "
+            f"It is lost on {change['worse']:,} of {change['problems']:,} problems and won on {change['better']:,}."
+        )
+    return (
+        f"The model's picks run {change['mean']:.3f} times as fast as the strongest baseline's ({rival}; 95% interval "
+        f"{low:.3f} to {high:.3f}). {change['worse']:,} of {change['problems']:,} problems get over 5% slower, "
+        f"and {change['better']:,} over 5% faster."
+    )
+
+
+def caveats(metrics: dict[str, Any], result: dict[str, Any]) -> list[str]:
+    rows = result["pickers"].values()
+    notes = {
+        f"The model trained on {result['trained_on']:,} of these {result['problems']:,} problems, or on their layers: "
+        "its figures are optimistic.": result["trained_on"],
+        "The data has winners and no times: agreement is not a speed-up.": metrics["data"]["winners_only"],
+        "A tuner chose each problem's candidates, and pickers rank only those.": metrics["data"]["tuner_chose"],
+        "* Its picks often lack a measurement, so the nearest measured config stands in. Otherwise such a pick counts "
+        "as the problem's slowest.": any(row["nearest_substituted"] for row in rows),
+        "Published heuristics' configs were timed in these kernels, not their own, and of them only "
+        "nvMatmulHeuristics can split K.": any(row["published"] for row in rows),
+        "The noise ceiling is a second sweep's winner, scored on the first, over all repeated problems. Top 3 and 5 "
+        "are chosen and scored on one sweep, so they can exceed it.": "noise ceiling" in result["references"],
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def terminal_text(metrics: dict[str, Any]) -> str:
+    winners_only, parts = metrics["data"]["winners_only"], []
+    for result in metrics["results"]:
+        headers, rows = picker_table(result, winners_only)
+        lines = [
+            f"{result['device']} {result['op']}, {metrics['data']['kernel']} kernel: {metrics['split']}",
+            tabulate(rows, headers, disable_numparse=True),
+            verdict(result, winners_only),
+            *(f"The model did not answer {count} problems: {why}." for why, count in result["fallbacks"].items()),
+            *(
+                f"Limit on {limit['limit']}: prunes {limit['pruned']:,} results and {limit['winners_lost']} winners"
+                + (f"; the best pruned reaches {limit['best_efficiency']:.3f}." if limit["best_efficiency"] else ".")
+                for limit in result["limits"]
+                if limit["pruned"]
+            ),
+            *caveats(metrics, result),
+        ]
+        parts.append("\n".join(lines))
+    return "\n\n".join(parts)

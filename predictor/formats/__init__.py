@@ -1,0 +1,1 @@
+"""Reading and writing files: our own tables, and those of other tools."""

@@ -1,0 +1,207 @@
+"""Dataset files: Parquet with a stamp, or any table with the same columns."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from math import nan
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..config import FIELDS, Config
+from ..dataset import Case, Dataset, Records, Stamp
+from ..device import Device, DeviceLike, get_device, known_devices
+from ..errors import InputError
+from ..files import PathLike, replacing
+from ..kernels import get_kernel
+from ..problem import Problem, problem_row
+from .shapes import refuse_misspelled_columns
+from .table import PROBLEM_COLUMNS, Table, boolean, integer, make_problem, read_table
+
+FORMAT_VERSION = 1
+_STAMP_KEY = b"tile_predictor"
+_LABELS = ("device", "workload", "vendor_time_us", "baseline_time_us", "origin", "skipped", "launches", "peers_timed")
+_COLUMNS = (*PROBLEM_COLUMNS, *FIELDS, "time_us", *_LABELS)
+
+log = logging.getLogger(__name__)
+
+
+def load_dataset(*paths: PathLike, device: DeviceLike | None = None, kernel: str | None = None) -> Dataset:
+    """Read Parquet or CSV files as one dataset. `device` and `kernel` name what the files do not."""
+    records = Records()
+    stamps: list[Stamp] = []
+    for path in paths:
+        table = read_table(path, _COLUMNS)
+        stored = _stored_stamp(table)
+        knobs, devices = stored.pop("knobs", None), stored.pop("devices", {})
+        stamp = replace(Stamp(kernel or "triton"), **stored)
+        if kernel not in (None, stamp.kernel):
+            raise InputError(f"{path} is for the {stamp.kernel} kernel, not {kernel}")
+        if stamps and replace(stamp, compiler="", credit="") != replace(stamps[0], compiler="", credit=""):
+            raise InputError(f"{path} and {paths[0]} are for different kernels or kinds of data")
+        stamps.append(stamp)
+        _add_rows(records, table, stamp, knobs, partial(_device, get_device(device) if device else None, devices))
+    if not stamps:
+        raise InputError("no dataset was given")
+    compiler, credit = ("; ".join(sorted({getattr(s, name) for s in stamps} - {""})) for name in ("compiler", "credit"))
+    return records.dataset(replace(stamps[0], compiler=compiler, credit=credit), paths)
+
+
+def _stored_stamp(table: Table) -> dict[str, Any]:
+    stored = json.loads(table.metadata.get(_STAMP_KEY, b"{}"))
+    if (version := stored.pop("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
+        raise InputError(
+            f"{table.path} has dataset format {version}, newer than this release reads ({FORMAT_VERSION}): "
+            "upgrade tile-predictor"
+        )
+    return stored
+
+
+def _device(given: Device | None, described: dict[str, Any], name: Any) -> Device:
+    if name is None:
+        if given is None:
+            raise InputError("no device is named: add a device column, or pass --device")
+        return given
+    try:
+        named = Device(**described[name]) if name in described else get_device(str(name))
+    except InputError:
+        if given is None:
+            raise
+        return given
+    if given is not None and given.name != named.name:
+        raise InputError(f"the row is for {named.name}, but --device is {given.name}")
+    return given or named
+
+
+def _knob_columns(table: Table, kernel_knobs: Sequence[str] | None) -> list[str]:
+    """Which columns are knobs in a file without a stamp."""
+    others = [column for column in table.frame if column not in _COLUMNS and not column.startswith(("__", "unnamed"))]
+    if kernel_knobs is None:  # a user's kernel: every column of whole numbers
+        numbers = table.frame[others].astype(object).apply(pd.to_numeric, errors="coerce")
+        kernel_knobs = [table.spellings[column] for column in others if (numbers[column] % 1 == 0).all()]
+        log.info("%s: knobs: %s", table.path, ", ".join(kernel_knobs) or "none")
+    if ignored := [column for column in others if column not in map(str.lower, kernel_knobs)]:
+        log.warning("%s: ignoring column %s", table.path, ", ".join(ignored))
+    return list(kernel_knobs)
+
+
+def make_config(knobs: Sequence[str], cells: dict[str, Any]) -> Config:
+    names = {name.lower(): name for name in (*FIELDS, *knobs)}
+    values = {name: integer(name, cells[column]) for column, name in names.items() if column in cells}
+    if missing := [name for name in FIELDS[:4] if name not in values]:
+        raise InputError(f"{missing[0]} is empty")
+    return Config.from_dict(values)
+
+
+def _add_rows(records: Records, table: Table, stamp: Stamp, knobs: list[str] | None, device_of: Any) -> None:
+    kernel, kind, frame = get_kernel(stamp.kernel), table.problem_kind(), table.frame
+    needed = FIELDS[: 5 if kernel.has_stages else 4]
+    table.require([*needed, *([] if stamp.winners_only else ["time_us"])])
+    if knobs is None:
+        refuse_misspelled_columns(table)
+        knobs = _knob_columns(table, kernel.knobs)
+    if (empty := frame[needed[-1]].isna()).any():
+        raise table.error(empty.idxmax(), f"{needed[-1]} is empty")
+
+    def numbers(column: str) -> np.ndarray:
+        return table.decimals(column) if column in frame else np.full(len(frame), nan)
+
+    def flags(column: str) -> np.ndarray:
+        if column not in frame:
+            return np.zeros(len(frame), bool)
+        codes, values = table.distinct([column], lambda cells: boolean(column, cells.get(column, False)))
+        return np.array(values)[codes]
+
+    case_codes, cases = table.distinct(
+        ["device", *PROBLEM_COLUMNS], lambda cells: (device_of(cells.get("device")), make_problem(kind, cells))
+    )
+    firsts = np.unique(case_codes, return_index=True)[1]
+    workloads = frame.workload.iloc[firsts].astype(object).fillna("") if "workload" in frame else [""] * len(firsts)
+    times = (numbers(column)[firsts] for column in ("vendor_time_us", "baseline_time_us"))
+    labels = zip(map(str, workloads), *times, flags("peers_timed")[firsts].tolist())
+    case_ids = np.array([records.case_id(Case(*case, *label)) for case, label in zip(cases, labels)])
+    config_codes, configs = table.distinct([*FIELDS, *map(str.lower, knobs)], partial(make_config, knobs))
+    config_ids = np.array([records.config_id(config) for config in configs])
+    in_space = (frame.origin != "peer").to_numpy() if "origin" in frame else True
+    records.extend(case_ids[case_codes], config_ids[config_codes], numbers("time_us"), in_space, flags("skipped"))
+
+
+def to_frame(dataset: Dataset) -> pd.DataFrame:
+    """A row for each problem and config, with the columns of a dataset file."""
+    sweeps = dataset.sweeps
+    if len({sweep.case.problem.op for sweep in sweeps}) > 1:
+        raise InputError("one table cannot hold both GEMMs and convs")
+    with_peers = any(sweep.case.peers_timed for sweep in sweeps)
+    cases = pd.DataFrame(
+        {"device": case.device.name, "workload": case.workload, **problem_row(case.problem)}
+        | {"vendor_time_us": case.vendor_time_us, "baseline_time_us": case.baseline_time_us}
+        | ({"peers_timed": case.peers_timed} if with_peers else {})
+        for case in (sweep.case for sweep in sweeps)
+    ).dropna(axis=1, how="all")
+    cases = cases.astype(dict.fromkeys(cases.select_dtypes(exclude=["number", "bool"]), "category"))
+    configs = pd.DataFrame(config.as_dict() for config in dataset.configs)
+    configs = configs.astype({name: "Int32" if configs[name].hasnans else "int32" for name in configs})
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([getattr(sweep, name) for sweep in sweeps])
+
+    case_rows = np.repeat(np.arange(len(sweeps)), [len(sweep.configs) for sweep in sweeps])
+    parts = (cases.iloc[case_rows], configs.iloc[joined("configs")])
+    frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+    if not dataset.stamp.winners_only:
+        frame["time_us"] = joined("times_us").astype(np.float32)
+    if not joined("in_space").all():
+        frame["origin"] = pd.Categorical.from_codes(joined("in_space").astype(int), ["peer", "space"])
+    if joined("skipped").any():
+        frame["skipped"] = joined("skipped")
+    return frame
+
+
+def save_dataset(dataset: Dataset, path: PathLike) -> None:
+    listed = {device.name for device in known_devices()}
+    devices = {sweep.case.device for sweep in dataset.sweeps}
+    stamp = {
+        "format_version": FORMAT_VERSION,
+        **asdict(dataset.stamp),
+        "knobs": dataset.knobs,
+        "devices": {device.name: asdict(device) for device in devices if device.name not in listed or device.bare_arch},
+    }
+    table = pa.Table.from_pandas(to_frame(dataset), preserve_index=False)
+    with replacing(path) as scratch:
+        pq.write_table(table.replace_schema_metadata({_STAMP_KEY: json.dumps(stamp)}), scratch, compression="zstd")
+
+
+def bundled_datasets() -> list[Path]:
+    """The project's own measurements, which a checkout has and a wheel does not."""
+    paths = sorted((Path(__file__).parents[2] / "datasets").glob("*/h*.parquet"))
+    if not paths:
+        raise InputError("the bundled datasets are only in a clone of the repository: name a dataset")
+    return [path for path in paths if not path.stem.endswith("-repeat")]
+
+
+def load_repeats(dataset: Dataset) -> Dataset | None:
+    """Second sweeps of some problems, kept beside a dataset as NAME-repeat.parquet."""
+    paths = [Path(source).with_name(f"{Path(source).stem}-repeat.parquet") for source in dataset.sources]
+    found = [path for path in paths if path.is_file()]
+    return load_dataset(*found, kernel=dataset.stamp.kernel).usable() if found else None
+
+
+def load_peer_picks(dataset: Dataset, op: str) -> dict[str, dict[Problem, list[Config]]]:
+    """What published heuristics pick, best first, kept beside a dataset as peer-picks-OP.parquet."""
+    picks: dict[str, dict[Problem, list[Config]]] = {}
+    for path in sorted({Path(source).with_name(f"peer-picks-{op}.parquet") for source in dataset.sources}):
+        if path.is_file():
+            table = read_table(path, _COLUMNS)
+            table.require(["peer", "rank"])
+            table.frame = table.frame.sort_values("rank", kind="stable")
+            problem_codes, problems = table.distinct(PROBLEM_COLUMNS, partial(make_problem, table.problem_kind()))
+            config_codes, configs = table.distinct(FIELDS, partial(make_config, ()))
+            for peer, problem, config in zip(table.frame.peer, problem_codes, config_codes):
+                picks.setdefault(peer, {}).setdefault(problems[problem], []).append(configs[config])
+    return picks

@@ -1,0 +1,31 @@
+"""Shapes files: lists of problems."""
+
+from difflib import get_close_matches
+from functools import partial
+
+from ..errors import InputError
+from ..files import PathLike
+from ..problem import Problem
+from .table import PROBLEM_COLUMNS, Table, make_problem, read_table
+
+MAX_SHAPES = 1_000_000
+
+
+def read_shapes(path: PathLike) -> list[Problem]:
+    """The problems of a table, in its order. `m,n,k` alone is enough for a GEMM."""
+    table = read_table(path, PROBLEM_COLUMNS)
+    if len(table.frame) > MAX_SHAPES:
+        raise InputError(f"{path} is over the limit of {MAX_SHAPES:,} shapes")
+    kind = table.problem_kind()
+    refuse_misspelled_columns(table)
+    codes, problems = table.distinct(PROBLEM_COLUMNS, partial(make_problem, kind))
+    return [problems[code] for code in codes]
+
+
+def refuse_misspelled_columns(table: Table) -> None:
+    """An ignored `transb` or `padding` would silently describe other problems."""
+    absent = [column for column in PROBLEM_COLUMNS if column not in table.frame]
+    for column in table.frame.columns.difference(PROBLEM_COLUMNS):
+        meant = {"padding": ["pad_h and pad_w"], "pad": ["pad_h and pad_w"], "batch_size": ["batch"]}.get(column)
+        if meant := meant or get_close_matches(column, absent, n=1, cutoff=0.85):
+            raise InputError(f"{table.path}: column {column} is not known; did you mean {meant[0]}?")

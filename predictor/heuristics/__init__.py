@@ -1,0 +1,1 @@
+"""Hand-written pickers: the baseline and the fallback."""

@@ -1,0 +1,14 @@
+"""The kernels that configs are predicted for. A new one is one file, and one entry here."""
+
+from functools import cache
+
+from .base import Kernel
+from .triton import Triton
+
+BUILT_IN: dict[str, Kernel] = {kernel.name: kernel for kernel in (Triton(),)}
+
+
+@cache
+def get_kernel(name: str) -> Kernel:
+    """Any name that is not built in is a user's own Triton kernel."""
+    return BUILT_IN.get(name) or Triton(name)

@@ -1,0 +1,155 @@
+"""Our Triton GEMM and implicit-GEMM conv, and users' Triton kernels that are built like them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+from .. import dtypes
+from ..config import Config
+from ..device import Device
+from ..heuristics.schedule import Contraction, Instruction, ceil_div, deduce
+from ..heuristics.seeds import SeedTable, get_table, iree_table_name
+from ..limits import Check, accumulators_per_lane, is_power_of_two
+from ..problem import Gemm, Problem, Traits
+from .base import Kernel, element_bytes
+
+SIDES = (16, 32, 64, 128, 256)
+SPLITS = (2, 3, 4, 6, 8, 12, 16, 32)
+
+# The pipeline depths that are swept, by the bytes of one row in a K step: without split-K, then with it.
+_SPLIT_DEPTHS = {128: (3, 4, 5), 256: (3, 4, 5), 512: (3,)}
+_DEPTHS = {
+    "gemm": (
+        {32: (2, 4), 64: (1, 2, 3, 4, 5), 128: (2, 3, 4, 5, 6, 8), 256: (2, 3, 4, 5, 6), 512: (2, 3, 4)},
+        _SPLIT_DEPTHS | {512: (3, 4)},
+    ),
+    "8-bit": (
+        {32: (2, 4, 5), 64: (2, 3, 4, 5, 6), 128: (2, 3, 4, 5, 6, 8), 256: (2, 3, 4, 5), 512: (3,)},
+        _SPLIT_DEPTHS,
+    ),
+    "conv2d": (
+        {32: (2, 3, 4), 64: (2, 3, 4, 5), 128: (1, 2, 3, 4, 5, 6), 256: (2, 3, 4, 5), 512: (2, 3)},
+        _SPLIT_DEPTHS,
+    ),
+    "unaligned": (
+        {32: (2, 4), 64: (1, 2, 3, 4, 5), 128: (1, 2, 3, 4), 256: (2, 3, 4), 512: (2,)},
+        {128: (2, 3), 256: (2, 3), 512: (2,)},
+    ),
+}
+
+
+def _aligned_operands(traits: Traits) -> tuple[bool, bool]:
+    """Whether the rows of A and of B start on 16 elements. Triton loads the others one element at a time."""
+    a_dim = "m" if traits.layout.startswith("a.T") else "k"
+    b_dim = "n" if traits.layout.endswith("@ b") else "k"
+    return a_dim not in traits.unaligned, b_dim not in traits.unaligned
+
+
+def _spans_warps(config: Config, device: Device) -> bool:
+    return device.arch == "sm_90" and config.block_m >= 64 and config.num_warps >= 4
+
+
+def _with_padding(size: int, every: int, pad: int) -> int:
+    return size + max(size // every - 1, 0) * pad
+
+
+class Triton(Kernel):
+    splits_only_when_idle = True
+
+    def __init__(self, name: str = "triton") -> None:
+        self.name = name
+        self.knobs = () if name == "triton" else None
+
+    def runs(self, dtype: str, device: Device) -> bool:
+        return dtype == "f32" or super().runs(dtype, device)  # tl.dot falls back on vector arithmetic
+
+    def rules(self, traits: Traits, config: Config, device: Device) -> Iterator[Check]:
+        sides = (config.block_m, config.block_n, config.block_k)
+        least_k = 32 if element_bytes(traits) == 1 else 16
+        yield Check(
+            "tile shape",
+            all(map(is_power_of_two, sides)) and min(sides) >= 16 and config.block_k >= least_k,
+            "x".join(map(str, sides)),
+            f"powers of two, at least 16x16x{least_k}",
+        )
+        yield Check("subgroups", is_power_of_two(config.num_warps), str(config.num_warps), "a power of two")
+
+    def shared_bytes(self, traits: Traits, config: Config, device: Device) -> int:
+        """Fitted to real compiles; docs/limits.md says how well."""
+        width, stages = element_bytes(traits), config.num_stages or 1
+        a, b = config.block_m * config.block_k * width, config.block_n * config.block_k * width
+        if device.is_amd:
+            if stages == 1:
+                return max(a, b)
+            if device.arch == "gfx950":
+                return _with_padding(stages * a, 1024, 16) + _with_padding(stages * b, 1024, 64)
+            if device.arch == "gfx1250":
+                a_row, b_row = max(256, width * config.block_k), max(256, width * config.block_n)
+                return _with_padding(stages * a, a_row, 16) + _with_padding(stages * b, b_row, 32)
+            return (stages - 1) * (a + b)
+        buffers = stages if _spans_warps(config, device) else max(stages - 1, 1)
+        # An asynchronous copy moves at least four bytes, so a narrower unaligned operand is not pipelined.
+        a_buffers, b_buffers = (buffers if aligned or width >= 4 else 1 for aligned in _aligned_operands(traits))
+        output = config.block_m * config.block_n * 2 if device.arch == "sm_90" else 0  # it reuses the same space
+        return max(a * a_buffers + b * b_buffers, output)
+
+    def registers(self, traits: Traits, config: Config, device: Device) -> float:
+        """A linear fit to `compiled-sm_90.parquet`: accumulators, and addresses for each load of a lane."""
+        words = config.block_k * element_bytes(traits) / (4 * config.num_warps * device.subgroup_size)
+        a_aligned, b_aligned = _aligned_operands(traits)
+        a_cost = (1.2 if traits.op == "conv2d" else 0.62) if a_aligned else 6.0
+        addresses = words * (config.block_m * a_cost + config.block_n * (0.62 if b_aligned else 6.0))
+        per_accumulator, fixed = (1.15, 20) if _spans_warps(config, device) else (1.4, 30)
+        if "n" in traits.unaligned:
+            per_accumulator = 3.0 if _spans_warps(config, device) else 2.0
+        return per_accumulator * accumulators_per_lane(config, device.subgroup_size) + addresses + fixed
+
+    def space(self, traits: Traits, device: Device) -> Sequence[Config]:
+        width, aligned = element_bytes(traits), all(_aligned_operands(traits))
+        whole, split = _DEPTHS["unaligned" if not aligned else "8-bit" if width == 1 else traits.op]
+        configs = []
+        for block_m, block_n, warps, row_bytes in product(SIDES, SIDES, (2, 4, 8), whole):
+            # Left out: lanes with next to nothing to do, and lanes with more to hold or load than registers.
+            threads = warps * device.subgroup_size
+            if not 4 <= block_m * block_n / threads <= (64 if warps == 2 else 128):
+                continue
+            if (block_m + block_n) * row_bytes / threads > (512 if aligned else 256) or row_bytes < 16 * width:
+                continue
+            tile = (block_m, block_n, row_bytes // width, warps)
+            configs += [Config(*tile, stages) for stages in whole[row_bytes]]
+            if block_m <= 128 and block_n >= 32 and warps == (8 if (block_m, block_n) == (128, 256) else 4):
+                configs += [Config(*tile, *rest) for rest in product(split.get(row_bytes, ()), SPLITS)]
+        return configs
+
+    def seed_table(self, device: Device, heuristic: str) -> SeedTable:
+        if heuristic != "seeds":
+            return get_table(heuristic)
+        if not device.is_amd:
+            return get_table("triton-nvidia")
+        return replace(get_table(iree_table_name(device.arch)), round_to_power_of_two=True, count_batch=True)
+
+    def propose(self, problem: Problem, device: Device, heuristic: str) -> Config:
+        return self.from_seeds(problem, device, self.seed_table(device, heuristic))
+
+    def from_seeds(self, problem: Problem, device: Device, table: SeedTable) -> Config:
+        batch, m, n, k = problem.bmnk
+        bits = 8 * dtypes.BYTES[problem.dtype]
+        if isinstance(problem, Gemm):
+            taps, trans_a, trans_b = 1, problem.trans_a, problem.trans_b
+        else:
+            taps, trans_a, trans_b = problem.filter_h * problem.filter_w, False, True
+        # IREE leaves the narrowest problems to another pipeline; tl.dot pads them to one instruction.
+        contraction = Contraction(problem.op, (max(m, 16),), (max(n, 16),), k, bits, trans_a, trans_b, batch)
+        instruction = Instruction(16, 32 if bits == 8 else 16)
+        schedule = deduce(
+            contraction, table, [instruction], device, device.peak_tflops(problem.dtype), device.shared_bytes
+        )
+        if schedule is None:
+            return Config(16, 16, instruction.k, 2)
+        block_m, block_n, block_k = schedule.blocks
+        if table.round_to_power_of_two:  # a K step never crosses from one filter tap to the next
+            block_k = min(block_k, max(instruction.k, 1 << (k // taps - 1).bit_length()))
+        workgroups = batch * ceil_div(m, block_m) * ceil_div(n, block_n)
+        most = min(table.split_k_fill * device.units / workgroups, taps * ceil_div(k // taps, block_k) / 4)
+        split_k = max((split for split in SPLITS if split <= most), default=1)
+        return Config(block_m, block_n, block_k, schedule.subgroups, schedule.stages, split_k)

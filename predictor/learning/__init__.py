@@ -1,0 +1,1 @@
+"""Making models and seed tables from datasets."""

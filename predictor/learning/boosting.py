@@ -1,0 +1,90 @@
+"""Fitting LightGBM to the order of configs within each problem, and reading its trees back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import lightgbm as lgb
+import numpy as np
+from tqdm import tqdm
+
+from ..trees import BINS, INTERLEAVED, Trees
+
+
+@dataclass(frozen=True)
+class Recipe:
+    trees: int = 1000
+    leaves: int = 63  # at most 127, since a leaf's number is a signed byte
+    learning_rate: float = 0.06
+    min_rows_per_leaf: int = 40
+    feature_fraction: float = 0.4
+    shortlist_size: int = 64
+    other_rows: int = 16  # sampled from outside the shortlist, so that users' own candidates rank sensibly too
+
+
+def bin_edges(columns: np.ndarray) -> np.ndarray:
+    """For each feature, edges halfway between values that occur, with about as many rows in each bin."""
+    edges = np.full((len(columns), BINS), np.inf, np.float32)
+    for feature, column in enumerate(columns):
+        values, counts = np.unique(column, return_counts=True)
+        cuts = np.arange(len(values) - 1)
+        if len(values) > BINS:
+            # A value that very many rows share takes one bin, not the room of many.
+            mass = np.cumsum(np.minimum(counts, counts.sum() / BINS))
+            cuts = np.intersect1d(cuts, np.searchsorted(mass, mass[-1] * np.arange(1, BINS) / BINS))
+        edges[feature, : len(cuts)] = (values[cuts].astype(np.float64) + values[cuts + 1]) / 2
+    return edges
+
+
+def to_bins(edges: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.searchsorted(*pair).astype(np.uint8) for pair in zip(edges, columns)])
+
+
+def fit_booster(
+    bins: np.ndarray, merit: np.ndarray, sizes: np.ndarray, weights: np.ndarray, recipe: Recipe, seed: int,
+    progress: bool,
+) -> lgb.Booster:  # fmt: skip
+    """Weighted least squares with each problem's mean error removed, since only the order within it matters.
+
+    The rows of a problem are adjacent, and `sizes` counts them.
+    """
+    starts = np.cumsum(sizes) - sizes
+    merit, weights = merit.astype(np.float32), weights.astype(np.float32)
+    totals = np.add.reduceat(weights, starts)
+
+    def objective(scores: np.ndarray, _: lgb.Dataset) -> tuple[np.ndarray, np.ndarray]:
+        errors = (scores.astype(np.float32) - merit) * weights
+        errors -= np.repeat(np.add.reduceat(errors, starts) / totals, sizes) * weights
+        return errors, weights
+
+    parameters = {
+        "objective": objective, "num_leaves": recipe.leaves, "learning_rate": recipe.learning_rate,
+        "min_data_in_leaf": min(recipe.min_rows_per_leaf, max(2, len(merit) // 200)), "lambda_l2": 1.0,
+        "feature_fraction": recipe.feature_fraction, "min_data_in_bin": 1, "feature_pre_filter": False,
+        "seed": seed, "deterministic": True, "force_col_wise": True, "verbosity": -1, "metric": "none",
+    }  # fmt: skip
+    with tqdm(total=recipe.trees, desc="trees", disable=not progress, mininterval=1, leave=False) as bar:
+
+        def advance(_: Any) -> None:
+            bar.update()
+
+        return lgb.train(parameters, lgb.Dataset(bins, merit), recipe.trees, callbacks=[advance])
+
+
+def read_trees(booster: lgb.Booster, edges: np.ndarray, leaves: int) -> Trees:
+    grown = booster.dump_model()["tree_info"]
+    count = -(-len(grown) // INTERLEAVED) * INTERLEAVED
+    splits = np.zeros((count, leaves - 1, 3), np.uint8)
+    splits[..., 1] = BINS - 1  # no bin is above this, so the splits that a small tree lacks move nothing
+    values = np.zeros((count, leaves), np.float32)
+
+    def visit(tree: int, node: dict[str, Any], leaf: int) -> None:
+        if "split_index" not in node:
+            values[tree, leaf] = node["leaf_value"]
+            return
+        splits[tree, node["split_index"]] = node["split_feature"], int(node["threshold"]), leaf
+        visit(tree, node["left_child"], leaf)
+        visit(tree, node["right_child"], node["split_index"] + 1)
+
+    for tree, info in enumerate(grown):
+        visit(tree, info["tree_structure"], 0)
+    return Trees(edges, np.ascontiguousarray(splits.reshape(-1, INTERLEAVED, leaves - 1, 3).swapaxes(1, 2)), values)

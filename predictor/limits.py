@@ -1,0 +1,49 @@
+"""Hard limits: what a config needs against what the device has."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .config import Config
+from .device import Device
+
+
+class Check(NamedTuple):
+    """One limit, applied to one config."""
+
+    name: str
+    passed: bool
+    need: str
+    limit: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: needs {self.need}; the limit is {self.limit}"
+
+
+def is_power_of_two(value: int) -> bool:
+    return value > 0 and value & (value - 1) == 0
+
+
+def register_cap(device: Device, num_warps: int) -> int:
+    """Registers that one lane can have, given that the whole workgroup must fit on four SIMDs."""
+    return min(device.max_registers, device.registers_per_simd // -(-num_warps // 4))
+
+
+def accumulators_per_lane(config: Config, subgroup_size: int) -> float:
+    return config.block_m * config.block_n / (config.num_warps * subgroup_size)
+
+
+def resource_checks(config: Config, device: Device, shared_bytes: int, subgroup_size: int) -> Iterator[Check]:
+    """The limits of the hardware, which hold for every kernel."""
+    yield Check(
+        "shared memory", shared_bytes <= device.shared_bytes, f"{shared_bytes:,} bytes", f"{device.shared_bytes:,}"
+    )
+    threads = config.num_warps * subgroup_size
+    yield Check("threads", threads <= device.max_threads, f"{threads} threads", f"{device.max_threads}")
+    # Accumulators that fill the cap leave nothing for operands and must spill. Anything tighter loses winners.
+    accumulators, cap = accumulators_per_lane(config, subgroup_size), register_cap(device, config.num_warps)
+    yield Check(
+        "registers",
+        accumulators < cap,
+        f"{accumulators:g} accumulators per lane",
+        f"under {cap}, the register cap of {device.arch} at {config.num_warps} subgroups",
+    )

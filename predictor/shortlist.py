@@ -1,0 +1,46 @@
+"""A small forest on the shape alone, whose leaves vote for the configs worth scoring."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+
+class Forest(NamedTuple):
+    roots: np.ndarray  # int32 [tree]
+    nodes: np.ndarray  # int32 [node, (shape feature, left, right)]; a leaf is (-1, its row of `configs`, 0)
+    thresholds: np.ndarray  # float32 [node]
+    configs: np.ndarray  # int32 [leaf, vote]
+    votes: np.ndarray  # uint8 [leaf, vote]
+
+
+@njit(cache=True)
+def _choose(
+    roots: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray, configs: np.ndarray, votes: np.ndarray,
+    columns: np.ndarray, shape: np.ndarray, usable: np.ndarray, totals: np.ndarray, chosen: np.ndarray,
+) -> int:  # fmt: skip
+    for node in roots:
+        while nodes[node, 0] >= 0:
+            node = nodes[node, 1] if shape[columns[nodes[node, 0]]] <= thresholds[node] else nodes[node, 2]
+        leaf = nodes[node, 1]
+        for vote in range(configs.shape[1]):
+            totals[configs[leaf, vote]] += votes[leaf, vote]
+    # An insertion sort, in which ties go to the lower index: models list generally good configs first.
+    count, bar = 0, -1
+    for config in range(len(usable)):
+        if totals[config] > bar and usable[config]:
+            count = min(count + 1, len(chosen))
+            place = count - 1
+            while place > 0 and totals[chosen[place - 1]] < totals[config]:
+                chosen[place] = chosen[place - 1]
+                place -= 1
+            chosen[place] = config
+            if count == len(chosen):
+                bar = totals[chosen[-1]]
+    return count
+
+
+def shortlist(forest: Forest, columns: np.ndarray, shape: np.ndarray, usable: np.ndarray, size: int) -> np.ndarray:
+    """Indices of the usable configs with the most votes. The forest's feature f is `shape[columns[f]]`."""
+    chosen = np.empty(size, np.int64)
+    return chosen[: _choose(*forest, columns, shape, usable, np.zeros(len(usable), np.int32), chosen)]
