@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DATA := datasets/sm_90
+
+.PHONY: demo test lint models
+
+# Set up, then train, predict and evaluate on a part of the bundled data: the H200 GEMMs.
+demo: .venv/.installed
+	$(BIN)/predictor train $(DATA)/h200-gemm.parquet --out out/demo.model
+	$(BIN)/predictor predict --device h200 --model out/demo.model --m 32 --n 4096 --k 4096 --trans-b --top 3
+	$(BIN)/predictor evaluate $(DATA)/h200-gemm.parquet --out out/demo
+
+test: .venv/.installed-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+
+lint: .venv/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# H100 and H200 share a model for each op, which is more accurate on both than a model each.
+models: .venv/.installed
+	for op in gemm conv2d; do \
+	  $(BIN)/predictor train $$(ls $(DATA)/h*-$$op*.parquet | grep -v repeat) --out models/sm_90/triton-$$op.model || exit; \
+	done
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-%: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

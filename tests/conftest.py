@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+from predictor.cli import main
+from predictor.formats.datasets import load_dataset
+from predictor.learning.training import train
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "datasets" / "sm_90"
+CONFIG_COLUMNS = ["block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k"]
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    """Real H200 timings: 120 aligned bf16 `x @ w.T` problems."""
+    rows = pd.read_parquet(DATA / "h200-gemm.parquet")
+    rows = rows[(rows.dtype == "bf16") & rows.trans_b & (rows.n % 16 == 0) & (rows.k % 16 == 0) & (rows.batch == 1)]
+    return rows[rows.groupby(["m", "n", "k"], sort=False).ngroup() < 120].reset_index(drop=True)
+
+
+@pytest.fixture(scope="session")
+def small_file(recorded, tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "small.parquet"
+    recorded.to_parquet(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def small(small_file):
+    return load_dataset(small_file)
+
+
+@pytest.fixture(scope="session")
+def small_model(small):
+    return train(small, quick=True)
+
+
+@pytest.fixture(scope="session")
+def model_file(small_model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "small.model"
+    small_model.save(path)
+    return path
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command line; `{}` stands for each further argument. Returns stdout, or stderr for bad input."""
+
+    def run(line, *values, status=0):
+        values = iter(values)
+        capsys.readouterr()
+        code = main([str(next(values)) if word == "{}" else word for word in line.split()])
+        out, run.stderr = capsys.readouterr()
+        assert code == status, run.stderr
+        if status == 2:
+            assert not out
+            assert len(run.stderr.splitlines()) == 1, run.stderr
+            return run.stderr
+        return out
+
+    return run

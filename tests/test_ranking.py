@@ -1,0 +1,102 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from predictor import Config, Conv2d, Gemm, InputError, check, predict, rank
+from predictor.device import known_devices
+from predictor.dtypes import BYTES
+from predictor.kernels import BUILT_IN
+
+sizes = st.sampled_from([1, 2, 3, 16, 17, 127, 1000, 4096, 7919, 10**6, 2**31 - 1]) | st.integers(1, 10**6)
+dtypes = st.sampled_from(["bf16", "bf16", "f16", *BYTES])
+gemms = st.builds(
+    Gemm,
+    sizes,
+    sizes,
+    sizes,
+    dtype=dtypes,
+    batch=st.sampled_from([1, 1, 7]),
+    trans_a=st.booleans(),
+    trans_b=st.booleans(),
+)
+convs = st.builds(
+    Conv2d,
+    batch=st.integers(1, 256), in_h=st.integers(13, 600), in_w=st.integers(13, 600),
+    in_channels=st.sampled_from([1, 3, 16, 100, 2048]), out_channels=st.sampled_from([1, 64, 255]),
+    filter_h=st.integers(1, 7), filter_w=st.integers(1, 7), stride=st.integers(1, 4), pad_h=st.integers(0, 3),
+    dilation=st.integers(1, 2), layout=st.sampled_from(["nhwc", "nchw"]), dtype=dtypes,
+)  # fmt: skip
+
+
+@settings(max_examples=400)
+@given(gemms | convs, st.sampled_from(known_devices()))
+def test_every_problem_on_every_device_gets_a_legal_config(problem, device):
+    if not BUILT_IN["triton"].runs(problem.dtype, device):
+        with pytest.raises(InputError, match=f"no matrix instruction for {problem.dtype}"):
+            predict(problem, device)
+        return
+    pick = predict(problem, device)
+    assert all(one.passed for one in check(problem, pick.config, device))
+    assert pick.source == "model" or (pick.source == "heuristic" and pick.reason)
+    assert rank(problem, device, top=100)[0] == pick
+
+
+@pytest.mark.parametrize(
+    ("problem", "device", "reason"),
+    [
+        (Gemm(64, 4096, 4096, dtype="f32"), "h100", "never saw dtype f32"),
+        (Gemm(64, 4096, 4096, trans_a=True, trans_b=True), "h100", "never saw layout"),
+        (Gemm(10**7, 4096, 4096), "h100", "M = 10000000 is over 4 times outside"),
+        (Gemm(1, 1, 1), "h100", "outside"),
+        (Gemm(64, 4096, 4096), "rx9070xt", "no triton gemm model for gfx1201"),
+        (Gemm(64, 4096, 4096, dtype="f32"), "rx9070xt", "no triton gemm model"),
+    ],
+)
+def test_the_heuristic_says_why_it_answered(problem, device, reason):
+    pick = predict(problem, device)
+    assert pick.source == "heuristic"
+    assert reason in pick.reason
+
+
+def test_an_unseen_mix_of_seen_traits_is_marked():
+    assert not predict(Gemm(64, 4096, 4096, dtype="fp8", trans_b=True), "h100").extrapolated
+    pick = predict(Gemm(64, 4099, 4096, dtype="fp8", trans_b=True), "h100")
+    assert (pick.source, pick.extrapolated) == ("model", True)
+
+
+def test_f16_shares_the_bf16_model():
+    assert predict(Gemm(96, 1024, 8192, dtype="f16"), "h200") == predict(Gemm(96, 1024, 8192), "h200")
+
+
+@pytest.mark.parametrize("device", ["h100", "a100"])
+def test_candidates_are_ranked_within_the_limits(device):
+    tiny, good, too_large = Config(16, 16, 16, 2), Config(128, 128, 64, 8, 3), Config(256, 256, 256, 8, 4)
+    problem = Gemm(4096, 4096, 4096, trans_b=True)
+    assert [pick.config for pick in rank(problem, device, candidates=[tiny, too_large, good, good])] == [good, tiny]
+    with pytest.raises(InputError, match="fails on shared memory"):
+        rank(problem, device, candidates=[too_large])
+
+
+def test_a_long_ranking_has_no_repeats_and_falls():
+    picks = rank(Gemm(32, 4096, 4096, trans_b=True), "h100", top=500)
+    assert len({pick.config for pick in picks}) == 500
+    assert [pick.efficiency for pick in picks] == sorted((pick.efficiency for pick in picks), reverse=True)
+
+
+def test_threads_get_the_same_answers():
+    problems = [Gemm(m, 2048 + 16 * m, 1024, trans_b=m % 2 == 0) for m in range(1, 600)]
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda p: rank(p, "h200"), problems)) == [rank(p, "h200") for p in problems]
+
+
+def test_another_process_agrees_and_loads_no_heavy_library():
+    script = (
+        "import sys, predictor as p; print(p.predict(p.Gemm(77, 3072, 768), 'h100').config);"
+        "print(sorted({'pandas', 'torch', 'triton', 'lightgbm', 'plotly', 'matplotlib'} & set(sys.modules)))"
+    )
+    out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert out.splitlines() == [str(predict(Gemm(77, 3072, 768), "h100").config), "[]"]
