@@ -148,6 +148,12 @@ class Records:
     def add(self, case: Case, config: Config, time_us: float = nan) -> None:
         self.extend(np.array([self.case_id(case)]), np.array([self.config_id(config)]), np.array([time_us]))
 
+    def add_dataset(self, dataset: Dataset) -> None:
+        config_ids = np.array([self.config_id(config) for config in dataset.configs])
+        for sweep in dataset.sweeps:
+            case_id = np.array(self.case_id(sweep.case))
+            self.extend(case_id, config_ids[sweep.configs], sweep.times_us, sweep.in_space, sweep.skipped)
+
     def extend(
         self, case_ids: np.ndarray, config_ids: np.ndarray, times_us: np.ndarray,
         in_space: np.ndarray | bool = True, skipped: np.ndarray | bool = False,

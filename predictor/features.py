@@ -77,7 +77,7 @@ def describe(problem: Problem, device: Device) -> np.ndarray:
 
 
 @njit(cache=True, error_model="numpy")
-def _roofline(facts: np.ndarray) -> tuple[float, float]:
+def roofline(facts: np.ndarray) -> tuple[float, float]:
     """Microseconds for the arithmetic, and for the bytes that must move, at the device's peaks."""
     batch, m, n, k, a_elements, in_bytes, out_bytes = (
         facts[0],
@@ -95,7 +95,7 @@ def _roofline(facts: np.ndarray) -> tuple[float, float]:
 @njit(cache=True, error_model="numpy")
 def _fill_shape(facts: np.ndarray, out: np.ndarray) -> None:
     batch, m, n, k, taps, a_elements, in_bytes = facts[0], facts[1], facts[2], facts[3], facts[4], facts[5], facts[6]
-    compute_us, memory_us = _roofline(facts)
+    compute_us, memory_us = roofline(facts)
     outputs = batch * m * n
     values = (
         log2(m), log2(n), log2(k), log2(batch), log2(outputs), log2(outputs * k), log2(m / n), log2(k / outputs),
@@ -125,7 +125,7 @@ def _fill_configs(facts: np.ndarray, configs: np.ndarray, rows: np.ndarray, out:
     batch, m, n, k, taps = facts[0], facts[1], facts[2], facts[3], facts[4]
     in_bytes, out_bytes, units, macs_per_us, bytes_per_us = facts[6], facts[7], facts[8], facts[9], facts[10]
     l2_bytes, lanes, simd_registers, simd_waves, unit_shared = facts[11], facts[12], facts[13], facts[14], facts[15]
-    compute_us, memory_us = _roofline(facts)
+    compute_us, memory_us = roofline(facts)
     roofline_us = max(compute_us, memory_us) + LAUNCH_US
     for i in range(len(rows)):
         config = configs[rows[i]]

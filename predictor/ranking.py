@@ -39,7 +39,7 @@ def predict(
     """The best config for a problem: the first of `rank`, remembered."""
     if heuristic is not None:  # it may name a file that changes
         return rank(problem, device, top=1, kernel=kernel, model=model, heuristic=heuristic)[0]
-    return _remembered(problem, get_device(device), kernel, _opened(model))
+    return _remembered(problem, get_device(device), kernel, opened(model))
 
 
 @lru_cache(maxsize=65536)
@@ -49,17 +49,17 @@ def _remembered(problem: Problem, device: Device, kernel: str | None, model: Mod
 
 def rank(
     problem: Problem, device: DeviceLike, *, top: int = 5, kernel: str | None = None, model: ModelLike | None = None,
-    heuristic: str | None = None, candidates: Iterable[Config] | None = None,
+    heuristic: str | None = None, candidates: Iterable[Config] | None = None, split_k: bool = True,
 ) -> list[Prediction]:  # fmt: skip
     """Up to `top` configs that pass the hard limits, best first.
 
     `kernel` is the model's own, or "triton". Without `model`, a shipped one answers if there is one for the device.
     `heuristic` forces a heuristic: "seeds", a named seed table or a `.toml` file. `candidates` are the only
-    configs to consider.
+    configs to consider. Without them, `split_k=False` leaves out the configs that split K.
     """
     if not isinstance(problem, Gemm | Conv2d):
         raise InputError(f"the problem must be a Gemm or a Conv2d, not {type(problem).__name__}")
-    top, device, model = whole_number("top", top), get_device(device), _opened(model)
+    top, device, model = whole_number("top", top), get_device(device), opened(model)
     if model is not None and heuristic is not None:
         raise InputError("give a model or a heuristic, not both")
     runner = choose_kernel(kernel, model)
@@ -71,12 +71,12 @@ def rank(
     if heuristic is None:
         model, reason = choose_model(problem, traits, device, runner, model)
         if model is not None:
-            if picks := _by_model(problem, traits, device, runner, model, given, top, reason):
+            if picks := _by_model(problem, traits, device, runner, model, given, top, split_k, reason):
                 return picks
             reason = "none of the model's candidates passes the limits"
         if not runner.has_heuristic:
             raise InputError(f"{reason}, and the {runner.name} kernel has no heuristic to fall back on")
-    configs = _by_heuristic(problem, traits, device, runner, os.fspath(heuristic or "seeds"), given, top)
+    configs = _by_heuristic(problem, traits, device, runner, os.fspath(heuristic or "seeds"), given, top, split_k)
     return [Prediction(config, "heuristic", device.name, reason) for config in configs]
 
 
@@ -87,7 +87,7 @@ def check(problem: Problem, config: Config, device: DeviceLike, *, kernel: str =
     return list(runner.checks(runner.traits(problem), config, device))
 
 
-def _opened(model: ModelLike | None) -> Model | None:
+def opened(model: ModelLike | None) -> Model | None:
     return model if model is None or isinstance(model, Model) else load_model(model)
 
 
@@ -130,9 +130,9 @@ def _given_pool(kernel: Kernel, traits: Traits, device: Device, given: tuple[Con
     return Pool(kernel, traits, device, given, knobs)
 
 
-def usable_rows(kernel: Kernel, facts: np.ndarray, pool: Pool) -> np.ndarray:
+def usable_rows(kernel: Kernel, facts: np.ndarray, pool: Pool, split_k: bool = True) -> np.ndarray:
     """Which configs of a kernel's or a model's own space are candidates for this problem."""
-    usable = pool.legal.copy()
+    usable = pool.legal.copy() if split_k else pool.legal & (pool.matrix[:, 5] == 1)
     if kernel.splits_only_when_idle:
         features.drop_useless_splits(facts, pool.matrix, usable)
     return usable
@@ -140,13 +140,13 @@ def usable_rows(kernel: Kernel, facts: np.ndarray, pool: Pool) -> np.ndarray:
 
 def _by_model(
     problem: Problem, traits: Traits, device: Device, kernel: Kernel, model: Model,
-    given: tuple[Config, ...] | None, top: int, reason: str | None,
+    given: tuple[Config, ...] | None, top: int, split_k: bool, reason: str | None,
 ) -> list[Prediction]:  # fmt: skip
     facts = features.describe(problem, device)
     shape = features.of_shape(facts)
     if given is None:
         pool = model.pool(traits, device)
-        usable = usable_rows(kernel, facts, pool)
+        usable = usable_rows(kernel, facts, pool, split_k)
         tiers = [model.shortlist(shape, usable)]
         if top > len(tiers[0]):  # the rest follow the shortlist, so that the leaders do not depend on `top`
             usable[tiers[0]] = False
@@ -172,7 +172,7 @@ def _by_model(
 
 def _by_heuristic(
     problem: Problem, traits: Traits, device: Device, kernel: Kernel, heuristic: str,
-    given: tuple[Config, ...] | None, top: int,
+    given: tuple[Config, ...] | None, top: int, split_k: bool,
 ) -> list[Config]:  # fmt: skip
     if given is not None:
         pool = _given_pool(kernel, traits, device, given)
@@ -181,7 +181,7 @@ def _by_heuristic(
         pool = space_pool(kernel, traits, device)
         if not pool.configs:
             pool = Pool(kernel, traits, device, [kernel.propose(problem, device, heuristic)])
-        usable = usable_rows(kernel, features.describe(problem, device), pool)
+        usable = usable_rows(kernel, features.describe(problem, device), pool, split_k)
     if not pool.configs:
         raise InputError("there are no candidates to rank")
     if not usable.any():

@@ -88,7 +88,7 @@ def _score(
                     bins[feature, lane] = place
         totals = scores[start : start + count]
         for group in range(len(splits)):
-            _find_leaves(bins, splits[group], leaves)  # type: ignore[call-arg]
+            _find_leaves(bins, splits[group], leaves)
             a, b, c, d = values[4 * group], values[4 * group + 1], values[4 * group + 2], values[4 * group + 3]
             for lane in range(count):
                 totals[lane] += (a[leaves[0, lane]] + b[leaves[1, lane]]) + (c[leaves[2, lane]] + d[leaves[3, lane]])

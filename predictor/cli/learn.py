@@ -63,8 +63,7 @@ def train(options: argparse.Namespace) -> None:
 
     dataset, out = _load(options), Path(options.out)
     check_trainable(dataset.usable())
-    if out.is_dir() or any(out.resolve() == Path(source).resolve() for source in dataset.sources):
-        raise InputError(f"--out {out} is a folder or one of the datasets: name a new file")
+    shared.refuse_overwriting(options.out, options.datasets)
     log.info("%s", dataset.summary())
     _trainer(options)(dataset).save(out)
     log.info("wrote %s; refitting without a fifth of the problems, to score it", out)

@@ -2,7 +2,9 @@
 
 import argparse
 import logging
+from collections.abc import Iterable
 from dataclasses import MISSING, fields
+from pathlib import Path
 from typing import Any
 
 from ..device import Device, get_device
@@ -71,3 +73,8 @@ def announce_device(name: str) -> Device:
     if device.name != name:
         log.info("device: %s is taken as %s", name, device)
     return device
+
+
+def refuse_overwriting(out: str, inputs: Iterable[str]) -> None:
+    if Path(out).is_dir() or any(Path(out).resolve() == Path(path).resolve() for path in inputs):
+        raise InputError(f"--out {out} is a folder or one of the inputs: name a new file")

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from math import nan
@@ -22,7 +22,7 @@ from ..files import PathLike, replacing
 from ..kernels import get_kernel
 from ..problem import Problem, problem_row
 from .shapes import refuse_misspelled_columns
-from .table import PROBLEM_COLUMNS, Table, boolean, integer, make_problem, read_table
+from .table import PROBLEM_COLUMNS, Table, boolean, column_name, integer, make_problem, read_table
 
 FORMAT_VERSION = 1
 _STAMP_KEY = b"tile_predictor"
@@ -86,13 +86,13 @@ def _knob_columns(table: Table, kernel_knobs: Sequence[str] | None) -> list[str]
         numbers = table.frame[others].astype(object).apply(pd.to_numeric, errors="coerce")
         kernel_knobs = [table.spellings[column] for column in others if (numbers[column] % 1 == 0).all()]
         log.info("%s: knobs: %s", table.path, ", ".join(kernel_knobs) or "none")
-    if ignored := [column for column in others if column not in map(str.lower, kernel_knobs)]:
+    if ignored := [column for column in others if column not in map(column_name, kernel_knobs)]:
         log.warning("%s: ignoring column %s", table.path, ", ".join(ignored))
     return list(kernel_knobs)
 
 
 def make_config(knobs: Sequence[str], cells: dict[str, Any]) -> Config:
-    names = {name.lower(): name for name in (*FIELDS, *knobs)}
+    names = {column_name(name): name for name in (*FIELDS, *knobs)}
     values = {name: integer(name, cells[column]) for column, name in names.items() if column in cells}
     if missing := [name for name in FIELDS[:4] if name not in values]:
         raise InputError(f"{missing[0]} is empty")
@@ -126,7 +126,7 @@ def _add_rows(records: Records, table: Table, stamp: Stamp, knobs: list[str] | N
     times = (numbers(column)[firsts] for column in ("vendor_time_us", "baseline_time_us"))
     labels = zip(map(str, workloads), *times, flags("peers_timed")[firsts].tolist())
     case_ids = np.array([records.case_id(Case(*case, *label)) for case, label in zip(cases, labels)])
-    config_codes, configs = table.distinct([*FIELDS, *map(str.lower, knobs)], partial(make_config, knobs))
+    config_codes, configs = table.distinct([*FIELDS, *map(column_name, knobs)], partial(make_config, knobs))
     config_ids = np.array([records.config_id(config) for config in configs])
     in_space = (frame.origin != "peer").to_numpy() if "origin" in frame else True
     records.extend(case_ids[case_codes], config_ids[config_codes], numbers("time_us"), in_space, flags("skipped"))
@@ -137,6 +137,8 @@ def to_frame(dataset: Dataset) -> pd.DataFrame:
     sweeps = dataset.sweeps
     if len({sweep.case.problem.op for sweep in sweeps}) > 1:
         raise InputError("one table cannot hold both GEMMs and convs")
+    if clash := [knob for knob in dataset.knobs if column_name(knob) in _COLUMNS]:
+        raise InputError(f"the knob {clash[0]} has the name of one of a dataset's own columns: rename it")
     with_peers = any(sweep.case.peers_timed for sweep in sweeps)
     cases = pd.DataFrame(
         {"device": case.device.name, "workload": case.workload, **problem_row(case.problem)}
@@ -175,6 +177,25 @@ def save_dataset(dataset: Dataset, path: PathLike) -> None:
     table = pa.Table.from_pandas(to_frame(dataset), preserve_index=False)
     with replacing(path) as scratch:
         pq.write_table(table.replace_schema_metadata({_STAMP_KEY: json.dumps(stamp)}), scratch, compression="zstd")
+
+
+def load_to_extend(path: PathLike, stamp: Stamp) -> Dataset | None:
+    """The dataset that new timings are to join, if there is one. Any other file is left alone."""
+    if not Path(path).exists():
+        return None
+    dataset = load_dataset(path)
+    if dataset.stamp != stamp:
+        raise InputError(f"{path} holds other data (another kernel, compiler or kind of sweep): name a new file")
+    return dataset
+
+
+def append_timings(path: PathLike, stamp: Stamp, timings: Iterable[tuple[Case, Config, float]]) -> None:
+    records = Records()
+    if (earlier := load_to_extend(path, stamp)) is not None:
+        records.add_dataset(earlier)
+    for timing in timings:
+        records.add(*timing)
+    save_dataset(records.dataset(stamp), path)
 
 
 def bundled_datasets() -> list[Path]:

@@ -12,3 +12,8 @@ BUILT_IN: dict[str, Kernel] = {kernel.name: kernel for kernel in (Triton(),)}
 def get_kernel(name: str) -> Kernel:
     """Any name that is not built in is a user's own Triton kernel."""
     return BUILT_IN.get(name) or Triton(name)
+
+
+def own_kernel_name(function_name: str) -> str:
+    """A user's function may happen to be called like a built-in kernel."""
+    return f"own_{function_name}" if function_name in BUILT_IN else function_name

@@ -1,0 +1,70 @@
+"""Commands that speak other tools' formats: import and export."""
+
+import argparse
+import logging
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InputError
+from . import options as shared
+
+if TYPE_CHECKING:
+    from ..dataset import Dataset
+
+log = logging.getLogger(__name__)
+
+
+def add_commands(commands: Any) -> None:
+    formats = commands.add_parser("import", help="Make a dataset from another tool's files.")
+    importers = formats.add_subparsers(required=True, metavar="FORMAT")
+
+    parser = _add_importer(importers, "triton-cache", _triton_cache)
+    parser.add_argument(
+        "--key", type=_names, default=["M", "N", "K"], help="the autotune key's fields (default: M,N,K)"
+    )
+    parser.add_argument("--tile", type=_names, help="the tile's three meta-parameters, if their names are unusual")
+    parser.add_argument("--kernel", help="the function's name, where a folder holds several")
+    _add_traits(parser)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _add_importer(importers: Any, name: str, read: Any) -> argparse.ArgumentParser:
+    parser = shared.add_command(importers, name, read)
+    parser.set_defaults(run=_import, read=read)
+    parser.add_argument("files", nargs="+", metavar="FILE", help="files, or folders to search")
+    shared.add_device(parser)
+    parser.add_argument("--out", required=True, metavar="DATASET")
+    return parser
+
+
+def _add_traits(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what the files do not record")
+    group.add_argument("--dtype")
+    group.add_argument("--out-dtype")
+    group.add_argument("--trans-a", action="store_true", help="A is stored [K, M]")
+    group.add_argument("--trans-b", action="store_true", help="B is stored [N, K], as in nn.Linear")
+
+
+def _traits(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in ("dtype", "out_dtype", "trans_a", "trans_b") if (value := getattr(options, name))}
+
+
+def _import(options: argparse.Namespace) -> None:
+    from ..device import get_device
+    from ..formats.datasets import save_dataset
+
+    shared.refuse_overwriting(options.out, options.files)
+    dataset = options.read(options, get_device(options.device))
+    save_dataset(dataset, options.out)
+    log.info("%s: %s", options.out, dataset.summary())
+
+
+def _triton_cache(options: argparse.Namespace, device: Any) -> "Dataset":
+    """The .autotune.json files in Triton's cache."""
+    from ..formats.triton_cache import import_triton_cache
+
+    if options.tile and len(options.tile) != 3:
+        raise InputError("--tile names three meta-parameters, for M, N and K")
+    return import_triton_cache(options.files, device, options.key, options.kernel, options.tile, **_traits(options))

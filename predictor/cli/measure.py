@@ -1,0 +1,44 @@
+"""The command that needs a GPU: collect."""
+
+import argparse
+import math
+from contextlib import closing
+from typing import Any
+
+from ..collection.mixes import MIXES, mix
+from ..device import get_device
+from ..errors import InputError
+from ..model import load_model
+from . import options as shared
+
+
+def add_commands(commands: Any) -> None:
+    parser = shared.add_command(commands, "collect", collect)
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--shapes", metavar="FILE")
+    what.add_argument("--mix", choices=MIXES, default="gemm", help="built-in random problems (default: gemm)")
+    parser.add_argument("--count", type=shared.count, default=500, help="problems of the mix")
+    parser.add_argument("--seed", type=int, default=0, help="of the mix")
+    parser.add_argument("--budget", type=float, default=math.inf, metavar="SECONDS", help="start no problem after this")
+    parser.add_argument("--shortlist", type=shared.count, metavar="N", help="time only a model's top N, and N/2 others")
+    parser.add_argument("--model", help="whose shortlist (default: a shipped one)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster with one worker for each GPU")
+    shared.add_device(parser, required=False)
+    parser.add_argument("--out", required=True, metavar="DATASET", help="run the same command again to resume")
+
+
+def collect(options: argparse.Namespace) -> None:
+    """Time the triton kernel's configs on the GPU at hand, and write a dataset."""
+    from ..collection.collect import collect
+    from ..collection.runners import Cluster, Local
+    from ..formats.shapes import read_shapes
+
+    if not options.budget > 0:
+        raise InputError("--budget must be a positive number of seconds")
+    if options.model and not options.shortlist:
+        raise InputError("--model needs --shortlist")
+    problems = read_shapes(options.shapes) if options.shapes else mix(options.mix, options.count, options.seed)
+    device, model = options.device and get_device(options.device), options.model and load_model(options.model)
+    runner: Cluster | Local = Cluster(options.scheduler, device) if options.scheduler else Local(device)
+    with closing(runner):
+        collect(problems, options.out, runner, options.budget, options.shortlist, model)

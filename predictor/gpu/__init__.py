@@ -1,0 +1,6 @@
+"""Running predicted configs. This folder alone imports PyTorch and Triton, which are the `gpu` extra."""
+
+from .decorator import autotune
+from .ops import conv2d, matmul
+
+__all__ = ["autotune", "conv2d", "matmul"]

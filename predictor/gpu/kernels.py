@@ -1,0 +1,141 @@
+"""The Triton kernels that the bundled timings belong to. If their generated code changes, measure again.
+
+Operands are contiguous and row-major. With SPLIT, program axis 1 takes one slice of the reduction and writes float32
+partial sums, which `sum_slices` then adds up. "ieee" keeps float32 operands from being rounded to tf32, and changes
+nothing for other types. Only constants are annotated, because Triton compiles annotations.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def tile_position(M, N, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr):
+    """Walk the output in bands of eight tile rows, so that neighbours share operands in L2."""
+    band_size = 8 * tl.cdiv(N, BLOCK_N)
+    band_start = tl.program_id(0) // band_size * 8
+    band_rows = tl.minimum(tl.cdiv(M, BLOCK_M) - band_start, 8)
+    place = tl.program_id(0) % band_size
+    return band_start + place % band_rows, place // band_rows
+
+
+@triton.jit
+def reduction_slice(steps, SPLIT: tl.constexpr):
+    if SPLIT:
+        share = tl.cdiv(steps, tl.num_programs(1))
+        first = tl.program_id(1) * share
+        return first, tl.minimum(first + share, steps)
+    else:
+        return 0, steps
+
+
+@triton.jit
+def store_tile(out, acc, rows, cols, M, N):
+    plane = tl.program_id(1) * tl.num_programs(2) + tl.program_id(2)
+    where = out + (plane * M + rows[:, None]) * N + cols[None, :]
+    tl.store(where, acc.to(out.dtype.element_ty), mask=(rows[:, None] < M) & (cols[None, :] < N))
+
+
+@triton.jit(do_not_specialize=["M"])
+def gemm(
+    a,
+    b,
+    out,
+    M,
+    N,
+    K,
+    lda,
+    TRANS_A: tl.constexpr,
+    TRANS_B: tl.constexpr,
+    SPLIT: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+):
+    """out[batch, M, N] = a @ b. TRANS_A: a is stored [K, M]. TRANS_B: b is stored [N, K]."""
+    tile_m, tile_n = tile_position(M, N, BLOCK_M, BLOCK_N)
+    rows = tile_m * BLOCK_M + tl.arange(0, BLOCK_M)
+    cols = tile_n * BLOCK_N + tl.arange(0, BLOCK_N)
+    first, last = reduction_slice(tl.cdiv(K, BLOCK_K), SPLIT)
+    lanes = tl.arange(0, BLOCK_K)
+    depth = first * BLOCK_K + lanes
+    if TRANS_A:  # lda equals M here, and carries the alignment that M does not
+        a += tl.program_id(2) * K * lda + (rows % lda)[:, None] + depth[None, :] * lda
+        a_step = BLOCK_K * lda
+    else:
+        a += tl.program_id(2) * M * lda + (rows % M)[:, None] * lda + depth[None, :]
+        a_step = BLOCK_K
+    if TRANS_B:
+        b += tl.program_id(2) * N * K + depth[:, None] + (cols % N)[None, :] * K
+        b_step = BLOCK_K
+    else:
+        b += tl.program_id(2) * N * K + depth[:, None] * N + (cols % N)[None, :]
+        b_step = BLOCK_K * N
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for step in range(first, last):
+        live = lanes < K - step * BLOCK_K
+        lhs = tl.load(a, mask=live[None, :], other=0.0)
+        rhs = tl.load(b, mask=live[:, None], other=0.0)
+        acc = tl.dot(lhs, rhs, acc, input_precision="ieee")
+        a += a_step
+        b += b_step
+    store_tile(out, acc, rows, cols, M, N)
+
+
+@triton.jit(do_not_specialize=["M", "H", "W", "P", "Q", "R", "S", "stride", "pad_h", "pad_w", "dilation"])
+def conv2d(
+    x,
+    w,
+    out,
+    M,
+    N,
+    C,
+    H,
+    W,
+    P,
+    Q,
+    R,
+    S,
+    stride,
+    pad_h,
+    pad_w,
+    dilation,
+    SPLIT: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+):
+    """Forward implicit GEMM: x[batch, H, W, C], w[N, R, S, C], out[batch, P, Q, N]; M = batch*P*Q."""
+    tile_m, tile_n = tile_position(M, N, BLOCK_M, BLOCK_N)
+    rows = tile_m * BLOCK_M + tl.arange(0, BLOCK_M)
+    cols = tile_n * BLOCK_N + tl.arange(0, BLOCK_N)
+    pixel = rows % M
+    top = pixel // Q % P * stride - pad_h
+    left = pixel % Q * stride - pad_w
+    lanes = tl.arange(0, BLOCK_K)
+    x += (((pixel // (P * Q) * H + top) * W + left) * C)[:, None] + lanes[None, :]
+    w += ((cols % N) * R * S * C)[None, :] + lanes[:, None]
+    per_tap = tl.cdiv(C, BLOCK_K)
+    first, last = reduction_slice(R * S * per_tap, SPLIT)
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for step in range(first, last):
+        tap = step // per_tap
+        channel = step % per_tap * BLOCK_K
+        down = tap // S * dilation
+        across = tap % S * dilation
+        inside = (top + down >= 0) & (top + down < H) & (left + across >= 0) & (left + across < W)
+        live = lanes < C - channel
+        lhs = tl.load(x + ((down * W + across) * C + channel), mask=inside[:, None] & live[None, :], other=0.0)
+        rhs = tl.load(w + (tap * C + channel), mask=live[:, None], other=0.0)
+        acc = tl.dot(lhs, rhs, acc, input_precision="ieee")
+    store_tile(out, acc, rows, cols, M, N)
+
+
+@triton.jit
+def sum_slices(partial, out, size, SLICES: tl.constexpr):
+    """Launched on cdiv(size, 512) programs of four warps."""
+    at = tl.program_id(0) * 512 + tl.arange(0, 512)
+    total = tl.zeros((512,), tl.float32)
+    for index in tl.static_range(SLICES):
+        total += tl.load(partial + index * size + at, mask=at < size, other=0.0)
+    tl.store(out + at, total.to(out.dtype.element_ty), mask=at < size)

@@ -1,0 +1,63 @@
+"""How a problem and a config become launches of our kernels."""
+
+from typing import Any
+
+import torch
+
+from ..config import Config
+from ..errors import InputError
+from ..heuristics.schedule import ceil_div
+from ..problem import Gemm, Problem
+from . import kernels
+
+MAX_ELEMENTS = 2**31 - 2**10  # offsets are 32-bit, and `sum_slices` looks up to 512 past the end
+MAX_BATCH = 65535  # the third axis of a grid
+
+
+def element_counts(problem: Problem) -> tuple[int, int, int]:
+    """Of the two operands and the output."""
+    batch, m, n, k = problem.bmnk
+    a = (
+        batch * m * k
+        if isinstance(problem, Gemm)
+        else problem.batch * problem.in_h * problem.in_w * problem.in_channels
+    )
+    return a, batch * n * k, batch * m * n
+
+
+def require_runnable(problem: Problem, split_k: int = 1) -> None:
+    a, b, out = element_counts(problem)
+    if max(a, b, out * split_k) > MAX_ELEMENTS:
+        raise InputError(f"{problem} needs offsets past 32 bits: split it so that each tensor has under 2**31 elements")
+    if problem.bmnk[0] > MAX_BATCH:
+        raise InputError(f"{problem}: the batch is over {MAX_BATCH:,}")
+    if {problem.dtype, problem.out_dtype} & {"i8", "i32"}:
+        raise InputError(f"{problem}: the kernels take floating-point types only")
+    if not isinstance(problem, Gemm) and (problem.groups > 1 or problem.layout != "nhwc"):
+        raise InputError(f"{problem}: the kernel takes NHWC convs with one group")
+
+
+class Launch:
+    def __init__(self, problem: Problem, config: Config) -> None:
+        batch, m, n, k = problem.bmnk
+        self.split_k, self.outputs = config.split_k, batch * m * n
+        self.grid = (ceil_div(m, config.block_m) * ceil_div(n, config.block_n), config.split_k, batch)
+        self.sum_grid = (ceil_div(self.outputs, 512), 1, 1)
+        self.options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
+        p, constants = problem, (config.split_k > 1, config.block_m, config.block_n, config.block_k)
+        self.arguments: tuple[Any, ...]  # after the three pointers
+        if isinstance(p, Gemm):
+            self.kernel = kernels.gemm
+            self.arguments = (m, n, k, m if p.trans_a else k, p.trans_a, p.trans_b, *constants)
+        else:
+            self.kernel = kernels.conv2d
+            sizes = (p.in_channels, p.in_h, p.in_w, p.out_h, p.out_w, p.filter_h, p.filter_w)
+            self.arguments = (m, n, *sizes, p.stride, p.pad_h, p.pad_w, p.dilation, *constants)
+
+    def __call__(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
+        if self.split_k == 1:
+            self.kernel[self.grid](a, b, out, *self.arguments, **self.options)
+        else:
+            partial = out.new_empty(self.split_k * self.outputs, dtype=torch.float32)
+            self.kernel[self.grid](a, b, partial, *self.arguments, **self.options)
+            kernels.sum_slices[self.sum_grid](partial, out, self.outputs, self.split_k)
