@@ -49,7 +49,7 @@ def test_leaders_are_timed_again(small, small_file):
     result = measure(bench, sweep.case.problem, plan(sweep.case.problem, bench.device))
     everything, contenders, *finals = bench.requests
     assert len(everything) == len(result.configs) > len(contenders)
-    assert [len(indices) for indices in finals] == [3 * 64, 3 * 12]
+    assert 3 * 64 >= len(finals[0]) > len(finals[1]) == 3 * 12
     assert set(finals[1]) == set(np.argsort(result.times_us)[:12])
 
 

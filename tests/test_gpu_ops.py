@@ -27,6 +27,12 @@ def test_matmul(name, config):
     assert_close(matmul(a, b, config=config), a.double() @ b.double())
 
 
+def test_one_shape_at_two_alignments():
+    flat, b = random(64 * 64 + 1), random(64, 64)
+    for a in (flat[:-1].view(64, 64), flat[1:].view(64, 64)) * 2:
+        assert_close(matmul(a, b), a.double() @ b.double())
+
+
 def test_float32_keeps_its_precision():
     a, b = random(40, 64, dtype=torch.float32), random(64, 48, dtype=torch.float32)
     assert_close(matmul(a, b), a.double() @ b.double(), 1e-6)

@@ -17,6 +17,8 @@ from ..ranking import rank, usable_rows
 
 HOPELESS_SAMPLE = 0.04
 LONG_US = 200
+# How many leaders; GPU time and launches for each, at most; rounds. Building a graph costs more than running it.
+RETIMINGS = ((192, 300, 4, 1), (64, 300, 4, 3), (12, 2000, 12, 3))
 
 
 class Timer(Protocol):
@@ -93,8 +95,8 @@ def measure(bench: Bench, problem: Problem, configs: list[Config]) -> Result:
     def launches(budget_us: float, most: int) -> int:
         return int(np.clip(budget_us // best_us, 1, most))
 
-    retime(np.flatnonzero(times <= best_us * (1.25 if best_us > LONG_US else 2)), launches(300, 5))
-    for leaders, budget_us in ((64, 400), (12, 2000)):
+    margin = 1.25 if best_us > LONG_US else 2
+    for leaders, budget_us, most, rounds in RETIMINGS:
         indices = times.argsort()[:leaders]
-        retime(indices[times[indices] <= 2 * np.nanmin(times)], launches(budget_us, 12), rounds=3)
+        retime(indices[times[indices] <= margin * np.nanmin(times)], launches(budget_us, most), rounds)
     return Result(problem, configs, times.tolist(), timer.vendor_time_us(launches(2000, 12)))

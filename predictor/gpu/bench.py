@@ -46,29 +46,35 @@ def _capture_stream() -> torch.cuda.Stream:
     return stream
 
 
+def _direct(kernel: Any, grid: tuple[int, ...]) -> Callable[..., None]:
+    """Launches on the capture stream, past the look-ups and hooks that cost Triton more than the launch itself."""
+    run = kernel.run  # loads the binary, which sets `function`
+    return partial(run, *grid, _capture_stream().cuda_stream, kernel.function, kernel.packed_metadata, None, None, None)
+
+
 def time_in_graph(jobs: Sequence[Step], launches: int, warm_up: bool) -> np.ndarray:
     """Microseconds for one call of each job, from calls made back to back in one graph between clock readings."""
-    count = EMPTY_INTERVALS + len(jobs)
-    ticks = torch.zeros(2 * count, dtype=torch.int64, device="cuda")
-    hip = bool(torch.version.hip)
-    stamp = partial(_stamp[(1,)](ticks, 0, hip, num_warps=1)[1, 1, 1], ticks.data_ptr())
+    hip, stride = bool(torch.version.hip), 1 + warm_up
+    ticks = torch.zeros(1 + stride * (EMPTY_INTERVALS + len(jobs)), dtype=torch.int64, device="cuda")
+    stamp = partial(_direct(_stamp[(1,)](ticks, 0, hip, num_warps=1), (1, 1, 1)), ticks.data_ptr())
     graph, stream = torch.cuda.CUDAGraph(), _capture_stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):  # `torch.cuda.graph` would collect garbage each time
         graph.capture_begin(capture_error_mode="thread_local")
-        for index, job in enumerate([*[None] * EMPTY_INTERVALS, *jobs]):
-            if job and warm_up:
+        stamp(0, hip)
+        for index, job in enumerate([*[lambda: None] * EMPTY_INTERVALS, *jobs], 1):
+            if warm_up:
                 job()
-            stamp(2 * index, hip)
-            for _ in range(launches if job else 0):
-                job()  # type: ignore[misc]
-            stamp(2 * index + 1, hip)
+                stamp(stride * index - 1, hip)
+            for _ in range(launches):
+                job()
+            stamp(stride * index, hip)
         graph.capture_end()
 
     def replay() -> np.ndarray:
         torch.empty(RING_BYTES // 4, device="cuda").sum()  # reading this much empties L2
         graph.replay()
-        return np.diff(ticks.cpu().numpy())[::2] * NS_PER_TICK / 1000
+        return np.diff(ticks.cpu().numpy())[stride - 1 :: stride] * NS_PER_TICK / 1000
 
     intervals_us = replay()
     # The first replay also uploads the graph, which short kernels outrun.
@@ -200,10 +206,10 @@ class GpuTimer:
         self._jobs = [kernel and self._job(Launch(self._problem, c), kernel) for c, kernel in zip(configs, compiled)]
 
     def _job(self, launch: Launch, kernel: Any) -> Step:
-        run, a, b, out = kernel[launch.grid], self._a.address, self._b.address, self._out.address
+        run, a, b, out = _direct(kernel, launch.grid), self._a.address, self._b.address, self._out.address
         if launch.split_k == 1:
             return lambda: run(a(), b(), out(), *launch.arguments)
-        add, sums = self._sums[launch.split_k][launch.sum_grid], self._partial.data_ptr()
+        add, sums = _direct(self._sums[launch.split_k], launch.sum_grid), self._partial.data_ptr()
         return lambda: (run(a(), b(), sums, *launch.arguments), add(sums, out(), launch.outputs, launch.split_k))
 
     def times_us(self, indices: np.ndarray, launches: int, warm_up: bool) -> np.ndarray:

@@ -86,29 +86,28 @@ class Tuned(KernelInterface):
             raise InputError(f"the model is for the {self._model.header.kernel} kernel, not {self.__name__}")
         self._given = {from_meta(one.all_kwargs(), options.tile): one for one in options.configs or ()}
         self._key_names = (*options.shape, *options.key)
+        self._operands: tuple[str, ...] = ()
         self._said: set[str] = set()
         self.cache: dict[tuple[Any, ...], tuple[triton.Config, dict[str, Any]]] = {}
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         named = dict(zip(self.arg_names, args), **kwargs)
-        tensors = [value for value in named.values() if isinstance(value, torch.Tensor)]
-        if len(tensors) < 2:
-            raise InputError(f"{self.__name__} must be given its operands as torch tensors")
-        a, b = tensors[:2]
-        key = (
-            *map(named.get, self._key_names),
-            a.device,
-            a.dtype,
-            b.dtype,
-            tensors[-1].dtype,
-            a.shape,
-            a.stride(),
-            b.stride(),
-        )
+        if not self._operands:
+            self._operands = self._find_operands(named)
+        a, b, out = map(named.__getitem__, self._operands)
+        key = (*map(named.get, self._key_names), a.get_device(), a.dtype, b.dtype, out.dtype, a.stride(), b.stride())
+        if b.dim() > 2:
+            key += (b.shape,)
         if (known := self.cache.get(key)) is None:
             return self._first_run(key, self._problem(named, a, b), a.device, args, kwargs)
         self.best_config = known[0]
         return self._launch(*known, args, kwargs)
+
+    def _find_operands(self, named: dict[str, Any]) -> tuple[str, ...]:
+        names = [name for name in self.arg_names if isinstance(named.get(name), torch.Tensor)]
+        if len(names) < 2:
+            raise InputError(f"{self.__name__} must be given its operands as torch tensors")
+        return names[0], names[1], names[1:3][-1]  # the third, usually the output, may be absent
 
     def _launch(self, config: triton.Config, meta: dict[str, Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if config.pre_hook is not None:

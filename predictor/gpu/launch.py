@@ -44,6 +44,7 @@ class Launch:
         self.grid = (ceil_div(m, config.block_m) * ceil_div(n, config.block_n), config.split_k, batch)
         self.sum_grid = (ceil_div(self.outputs, 512), 1, 1)
         self.options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
+        self._compiled: dict[tuple[int, ...], Any] = {}
         p, constants = problem, (config.split_k > 1, config.block_m, config.block_n, config.block_k)
         self.arguments: tuple[Any, ...]  # after the three pointers
         if isinstance(p, Gemm):
@@ -55,9 +56,19 @@ class Launch:
             self.arguments = (m, n, *sizes, p.stride, p.pad_h, p.pad_w, p.dilation, *constants)
 
     def __call__(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
-        if self.split_k == 1:
-            self.kernel[self.grid](a, b, out, *self.arguments, **self.options)
-        else:
-            partial = out.new_empty(self.split_k * self.outputs, dtype=torch.float32)
-            self.kernel[self.grid](a, b, partial, *self.arguments, **self.options)
-            kernels.sum_slices[self.sum_grid](partial, out, self.outputs, self.split_k)
+        """`out` must be freshly allocated, and so aligned."""
+        target = out if self.split_k == 1 else out.new_empty(self.split_k * self.outputs, dtype=torch.float32)
+        alignment = (a.data_ptr() % 16, b.data_ptr() % 16)
+        self._run(self.kernel, self.grid, alignment, (a, b, target, *self.arguments), self.options)
+        if self.split_k > 1:
+            self._run(kernels.sum_slices, self.sum_grid, (), (target, out, self.outputs, self.split_k), {})
+
+    def _run(
+        self, kernel: Any, grid: tuple[int, ...], alignment: tuple[int, ...], arguments: tuple[Any, ...],
+        options: dict[str, Any],
+    ) -> None:  # fmt: skip
+        """Only the operands' alignment can differ between calls, so Triton's search for the binary is done once."""
+        if (run := self._compiled.get(alignment)) is not None:
+            run(*arguments)
+        elif (compiled := kernel[grid](*arguments, **options)) is not None:  # the interpreter compiles nothing
+            self._compiled[alignment] = compiled[grid]
