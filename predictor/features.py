@@ -4,7 +4,6 @@ The times below are rough. They tell the trees where the regimes are, and the tr
 Model files name the features that they use, so a released feature keeps its name and its meaning.
 """
 
-from collections.abc import Sequence
 from math import log2
 
 import numpy as np
@@ -37,10 +36,6 @@ CYCLES_PER_US = 1750.0
 PROGRAMS_PER_UNIT_WORTH_SPLITTING = 8
 
 
-def names(knobs: Sequence[str]) -> list[str]:
-    return [*SHAPE_FEATURES, *CONFIG_FEATURES, *(f"knob:{knob}" for knob in knobs)]
-
-
 def of_shape(facts: np.ndarray) -> np.ndarray:
     """SHAPE_FEATURES, from what `describe` gave."""
     out = np.empty(SHAPE_COUNT, np.float32)
@@ -48,9 +43,9 @@ def of_shape(facts: np.ndarray) -> np.ndarray:
     return out
 
 
-def of_configs(facts: np.ndarray, configs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """CONFIG_FEATURES and then the knobs, with a column for each of `configs[rows]`."""
-    out = np.empty((CONFIG_COUNT + configs.shape[1] - CONFIG_COLUMNS, len(rows)), np.float32)
+def of_configs(facts: np.ndarray, configs: np.ndarray, rows: np.ndarray, spare: int = 0) -> np.ndarray:
+    """CONFIG_FEATURES and then the knobs and `spare` empty rows, with a column for each of `configs[rows]`."""
+    out = np.empty((CONFIG_COUNT + configs.shape[1] - CONFIG_COLUMNS + spare, len(rows)), np.float32)
     _fill_configs(facts, configs, rows, out)
     return out
 

@@ -3,18 +3,19 @@
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cache, cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
 
-from . import features as feature_library
+from .calibration import TERMS, all_features, all_names
 from .config import Config
 from .device import Device
 from .errors import InputError
+from .features import SHAPE_FEATURES
 from .files import PathLike, cached_until_changed, replacing
 from .kernels import get_kernel
 from .kernels.base import Pool
@@ -23,6 +24,7 @@ from .shortlist import Forest, shortlist
 from .trees import BINS, INTERLEAVED, Trees, score
 
 FORMAT_VERSION = 1
+_ARRAYS = ("common_weights", "weights", "groups")
 RANGE_FACTOR = 4  # how far outside the training range a dimension may lie
 MAX_FILE_BYTES = 2**30
 
@@ -44,6 +46,11 @@ class Header:
     provenance: dict[str, Any]
 
 
+class Candidates(NamedTuple):
+    pool: Pool
+    weights: np.ndarray  # of `calibration`, for each config of the pool
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     header: Header
@@ -51,8 +58,9 @@ class Model:
     spaces: dict[Traits, list[int]]  # the candidates for each kind of problem, the most useful first
     forest: Forest
     trees: Trees
+    common_weights: np.ndarray  # of `calibration`: float32 [term]
+    weights: np.ndarray  # float32 [kind of problem, config, term]
     groups: np.ndarray  # hashes of the groups of problems that it trained on
-    _pools: dict[tuple[Traits, Device, int | None], Pool] = field(default_factory=dict, init=False, repr=False)
 
     def __repr__(self) -> str:
         return f"<Model: {self.header.kernel} {self.header.op} on {', '.join(self.header.devices)}>"
@@ -78,37 +86,43 @@ class Model:
                 return f"{name} = {size} is over {RANGE_FACTOR} times outside the model's range, {low} to {high}"
         return None
 
-    def pool(self, traits: Traits, device: Device, max_configs: int | None = None) -> Pool:
-        """The model's own candidates: those of the most alike kind of problem that it saw."""
-        key = (traits, device, max_configs)
-        if key not in self._pools:
-            alike = max(
-                self.spaces,
-                key=lambda seen: (
-                    seen.dtype == traits.dtype,
-                    -len(set(seen.unaligned) ^ set(traits.unaligned)),
-                    seen.layout == traits.layout,
-                ),
+    def kind(self, traits: Traits) -> Traits:
+        """The most alike kind of problem that the model saw."""
+
+        def likeness(seen: Traits) -> tuple[bool, int, bool]:
+            return (
+                seen.dtype == traits.dtype,
+                -len(set(seen.unaligned) ^ set(traits.unaligned)),
+                seen.layout == traits.layout,
             )
-            members = self.spaces[alike][:max_configs]
-            kernel = get_kernel(self.header.kernel)
-            self._pools[key] = Pool(kernel, traits, device, self.configs, self.header.knobs, members)
-        return self._pools[key]
+
+        return traits if traits in self.spaces else max(self.spaces, key=likeness)
+
+    def candidates(self, traits: Traits, device: Device, given: tuple[Config, ...] | None = None) -> Candidates:
+        """The model's own, or the given ones."""
+        return _candidates(self, traits, device, given)
 
     def shortlist(self, shape: np.ndarray, usable: np.ndarray) -> np.ndarray:
         return shortlist(self.forest, self._forest_columns, shape, usable, self.header.shortlist_size)
 
-    def scores(self, facts: np.ndarray, shape: np.ndarray, pool: Pool, rows: np.ndarray) -> np.ndarray:
+    def features(self, facts: np.ndarray, shape: np.ndarray, candidates: Candidates, rows: np.ndarray) -> np.ndarray:
+        return all_features(facts, shape, candidates.pool.matrix, rows, self.common_weights, candidates.weights)
+
+    def scores(self, shape: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Higher is better. Only differences within one problem mean anything."""
-        return score(self.trees, self._tree_columns, shape, feature_library.of_configs(facts, pool.matrix, rows))
+        return score(self.trees, self._tree_columns, shape, features)
+
+    @cached_property
+    def index(self) -> dict[Config, int]:
+        return {config: index for index, config in enumerate(self.configs)}
 
     @cached_property
     def _tree_columns(self) -> np.ndarray:
-        return _columns(self.header.features, feature_library.names(self.header.knobs))
+        return _columns(self.header.features, all_names(self.header.knobs))
 
     @cached_property
     def _forest_columns(self) -> np.ndarray:
-        return _columns(self.header.shortlist_features, feature_library.SHAPE_FEATURES)
+        return _columns(self.header.shortlist_features, SHAPE_FEATURES)
 
     def save(self, path: PathLike) -> None:
         header = {
@@ -117,9 +131,22 @@ class Model:
             "configs": [config.as_dict() for config in self.configs],
             "spaces": [{"traits": traits._asdict(), "configs": members} for traits, members in self.spaces.items()],
         }
-        arrays: dict[str, Any] = self.forest._asdict() | self.trees._asdict() | {"groups": self.groups}
+        arrays: dict[str, Any] = (
+            self.forest._asdict() | self.trees._asdict() | {name: getattr(self, name) for name in _ARRAYS}
+        )
         with replacing(path) as scratch, scratch.open("wb") as file:
             np.savez_compressed(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+@lru_cache(maxsize=256)
+def _candidates(model: Model, traits: Traits, device: Device, given: tuple[Config, ...] | None) -> Candidates:
+    kernel, kind, knobs = get_kernel(model.header.kernel), model.kind(traits), model.header.knobs
+    weights = model.weights[list(model.spaces).index(kind)]
+    if given is None:
+        return Candidates(Pool(kernel, traits, device, model.configs, knobs, model.spaces[kind]), weights)
+    pool = Pool(kernel, traits, device, given, knobs)
+    known = np.array([model.index.get(one if knobs else replace(one, knobs={}), -1) for one in given], np.int64)
+    return Candidates(pool, weights[known] * (known >= 0)[:, None])
 
 
 def _columns(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
@@ -142,7 +169,7 @@ def load_model(path: PathLike) -> Model:
             configs = [Config.from_dict(values) for values in header.pop("configs")]
             spaces = {Traits(**space["traits"]): space["configs"] for space in header.pop("spaces")}
             forest, trees = (kind(*(arrays[name] for name in kind._fields)) for kind in (Forest, Trees))
-            model = Model(Header(**header), configs, spaces, forest, trees, arrays["groups"])  # type: ignore[arg-type]
+            model = Model(Header(**header), configs, spaces, forest, trees, *(arrays[name] for name in _ARRAYS))  # type: ignore[arg-type]
         if _is_consistent(model):
             return model
     except InputError:
@@ -174,6 +201,8 @@ def _is_consistent(model: Model) -> bool:
         and bool(np.all(forest.nodes[inner, 1:] > inner[:, None]))
         and below(np.delete(forest.nodes[:, 1], inner), len(forest.configs))
         and forest.votes.shape == forest.configs.shape
+        and (model.common_weights.shape, model.weights.shape)
+        == ((TERMS,), (len(model.spaces), len(model.configs), TERMS))
         and model.header.shortlist_size > 0
         and all(below(indices, len(model.configs)) for indices in (forest.configs, *model.spaces.values()))
     )

@@ -19,7 +19,7 @@ from .model import Model, load_model, shipped_models
 from .problem import Conv2d, Gemm, Problem, Traits, whole_number
 
 ModelLike = Model | PathLike
-SHARPNESS = 4  # models learn efficiency to this power, which spends their capacity on the leaders
+SHARPNESS = 2  # models learn efficiency to this power, which spends their capacity on the leaders
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ def rank(
     runner.require(problem, device)
     traits = runner.traits(problem)
     given = None if candidates is None else tuple(dict.fromkeys(candidates))
+    if given is not None and not all(isinstance(config, Config) for config in given):
+        raise InputError("candidates must be predictor.Config objects")
 
     reason: str | None = f"heuristic {heuristic} was asked for"
     if heuristic is None:
@@ -122,14 +124,6 @@ def choose_model(
     return None, reason
 
 
-@lru_cache(maxsize=64)
-def _given_pool(kernel: Kernel, traits: Traits, device: Device, given: tuple[Config, ...], *knobs: str) -> Pool:
-    for config in given:
-        if not isinstance(config, Config):
-            raise InputError(f"candidates must be predictor.Config objects, not {type(config).__name__}")
-    return Pool(kernel, traits, device, given, knobs)
-
-
 def usable_rows(kernel: Kernel, facts: np.ndarray, pool: Pool, split_k: bool = True) -> np.ndarray:
     """Which configs of a kernel's or a model's own space are candidates for this problem."""
     usable = pool.legal.copy() if split_k else pool.legal & (pool.matrix[:, 5] == 1)
@@ -144,15 +138,15 @@ def _by_model(
 ) -> list[Prediction]:  # fmt: skip
     facts = features.describe(problem, device)
     shape = features.of_shape(facts)
+    candidates = model.candidates(traits, device, given)
+    pool = candidates.pool
     if given is None:
-        pool = model.pool(traits, device)
         usable = usable_rows(kernel, facts, pool, split_k)
         tiers = [model.shortlist(shape, usable)]
         if top > len(tiers[0]):  # the rest follow the shortlist, so that the leaders do not depend on `top`
             usable[tiers[0]] = False
             tiers.append(np.flatnonzero(usable))
     else:
-        pool = _given_pool(kernel, traits, device, given, *model.header.knobs)
         tiers = [np.flatnonzero(pool.legal)]
 
     extrapolated = reason is not None
@@ -161,7 +155,7 @@ def _by_model(
     picks: list[Prediction] = []
     leader = floor = 0.0
     for rows in tiers:
-        scores = model.scores(facts, shape, pool, rows)
+        scores = model.scores(shape, model.features(facts, shape, candidates, rows))
         for place in (-scores).argsort(kind="stable")[: top - len(picks)].tolist():
             floor = min(floor, float(scores[place])) if picks else float(scores[place])
             leader = leader if picks else floor
@@ -175,7 +169,7 @@ def _by_heuristic(
     given: tuple[Config, ...] | None, top: int, split_k: bool,
 ) -> list[Config]:  # fmt: skip
     if given is not None:
-        pool = _given_pool(kernel, traits, device, given)
+        pool = Pool(kernel, traits, device, given)
         usable = pool.legal
     else:
         pool = space_pool(kernel, traits, device)

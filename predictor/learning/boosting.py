@@ -1,7 +1,7 @@
 """Fitting LightGBM to the order of configs within each problem, and reading its trees back."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightgbm as lgb
 import numpy as np
@@ -12,13 +12,29 @@ from ..trees import BINS, INTERLEAVED, Trees
 
 @dataclass(frozen=True)
 class Recipe:
-    trees: int = 1000
-    leaves: int = 63  # at most 127, since a leaf's number is a signed byte
-    learning_rate: float = 0.06
+    trees: int = 1200
+    leaves: int = 127  # at most 127, since a leaf's number is a signed byte
+    learning_rate: float = 0.05
     min_rows_per_leaf: int = 40
     feature_fraction: float = 0.4
-    shortlist_size: int = 64
-    other_rows: int = 16  # sampled from outside the shortlist, so that users' own candidates rank sensibly too
+    shortlist_size: int = 32
+    listed_rows: int = 48  # of each problem to train on: a longer shortlist
+    other_rows: int = 12  # sampled from outside the shortlist, so that users' own candidates rank sensibly too
+
+
+class Rows(NamedTuple):
+    """One problem's part of the training table."""
+
+    shape: np.ndarray
+    features: np.ndarray  # a column for each config
+    merit: np.ndarray
+
+
+def stacked(rows: list[Rows]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Features by rows, the merits, and how many rows each problem has."""
+    shapes, features, merits = zip(*rows)
+    sizes = np.array([len(merit) for merit in merits])
+    return np.vstack([np.repeat(np.array(shapes).T, sizes, axis=1), np.hstack(features)]), np.concatenate(merits), sizes
 
 
 def bin_edges(columns: np.ndarray) -> np.ndarray:

@@ -35,3 +35,8 @@ def merit_matrix(dataset: Dataset, floor: float) -> sparse.csr_array:
     starts = np.cumsum([0, *(len(configs) for configs, _ in rows)])
     configs, merit = map(np.concatenate, zip(*rows))
     return sparse.csr_array((merit, configs, starts), shape=(len(rows), len(dataset.configs)))
+
+
+def row_weights(dataset: Dataset, merit: np.ndarray) -> np.ndarray:
+    """Of timings, the near-winners matter most."""
+    return np.ones(len(merit)) if dataset.stamp.winners_only else 0.03 + merit**4

@@ -6,23 +6,24 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
 
 from .. import __version__, features
+from ..calibration import all_features, all_names
 from ..dataset import Dataset
 from ..errors import InputError
 from ..kernels import get_kernel
 from ..kernels.base import Pool
 from ..model import Header, Model
 from ..problem import Traits, whole_number
-from ..shortlist import shortlist
-from .boosting import Recipe, bin_edges, fit_booster, read_trees, to_bins
+from ..shortlist import Forest, shortlist
+from .boosting import Recipe, Rows, bin_edges, fit_booster, read_trees, stacked, to_bins
+from .calibrating import Calibrator
 from .forest import grow_forest
-from .targets import merit_matrix, merits
+from .targets import merit_matrix, merits, row_weights
 
 MIN_PROBLEMS = 10
 CROSS_FITS = 4
-QUICK = Recipe(trees=200, learning_rate=0.15, shortlist_size=32, other_rows=8)
+QUICK = Recipe(trees=200, learning_rate=0.15, leaves=63, listed_rows=32, other_rows=8)
 
 
 def check_trainable(dataset: Dataset) -> None:
@@ -47,17 +48,36 @@ def fit(dataset: Dataset, recipe: Recipe, seed: int = 0, progress: bool = False)
     facts = [features.describe(case.problem, case.device) for case in cases]
     shapes = np.array([features.of_shape(one) for one in facts])
     groups = np.array([dataset.group(case.problem) for case in cases], np.uint32)
-    votes = merit_matrix(dataset, floor=0.3).power(2)
+    votes = merit_matrix(dataset, floor=0.3).power(2 if dataset.stamp.winners_only else 4)
+    kinds = [list(spaces).index(get_kernel(dataset.stamp.kernel).traits(case.problem)) for case in cases]
+    pools = _pools(dataset)
+    calibrator = Calibrator(dataset, facts, pools, kinds)
 
-    rows = _training_rows(dataset, spaces, shapes, votes, groups, recipe, seed)
-    columns = _feature_columns(dataset, facts, shapes, [configs for configs, _ in rows])
-    merit = np.concatenate([merit for _, merit in rows])
+    # Each problem gets the shortlist and the calibration that it would get as a stranger.
+    folds = np.unique(groups, return_inverse=True)[1] % CROSS_FITS
+    if not folds.any():  # a single layer: its problems stand in for strangers
+        folds = np.arange(len(groups)) % CROSS_FITS
+    rows, random = [], np.random.default_rng(seed)
+    for fold in np.unique(folds):
+        forest, (common, weights) = (
+            grow_forest(shapes[folds != fold], votes[folds != fold], seed),
+            calibrator.fit(folds != fold),
+        )
+        for index in np.flatnonzero(folds == fold):
+            configs, merit = merits(dataset, dataset.sweeps[index])
+            if dataset.stamp.winners_only:
+                configs = np.array(list(spaces.values())[kinds[index]])
+                merit = merit[configs]
+            chosen = _choose_rows(dataset, configs, forest, shapes[index], recipe, random)
+            columns = all_features(
+                facts[index], shapes[index], pools[index].matrix, configs[chosen], common, weights[kinds[index]]
+            )
+            rows.append(Rows(shapes[index], columns, merit[chosen]))
+    columns, merit, sizes = stacked(rows)
     edges = bin_edges(columns)
-    sizes = np.array([len(configs) for configs, _ in rows])
-    weights = np.ones(len(merit)) if dataset.stamp.winners_only else 0.1 + merit
-    booster = fit_booster(to_bins(edges, columns), merit, sizes[sizes > 0], weights, recipe, seed, progress)
+    booster = fit_booster(to_bins(edges, columns), merit, sizes, row_weights(dataset, merit), recipe, seed, progress)
 
-    names, gains = features.names(dataset.knobs), booster.feature_importance("gain")
+    names, gains = all_names(dataset.knobs), booster.feature_importance("gain")
     dimensions = np.array([case.problem.bmnk for case in cases], dtype=object)
     header = Header(
         kernel=dataset.stamp.kernel,
@@ -84,7 +104,8 @@ def fit(dataset: Dataset, recipe: Recipe, seed: int = 0, progress: bool = False)
         },
     )
     trees = read_trees(booster, edges, recipe.leaves)
-    return Model(header, dataset.configs, spaces, grow_forest(shapes, votes, seed), trees, np.unique(groups))
+    forest, (common, weights) = grow_forest(shapes, votes, seed), calibrator.fit(np.ones(len(cases), bool))
+    return Model(header, dataset.configs, spaces, forest, trees, common, weights, np.unique(groups))
 
 
 def _with_candidates(dataset: Dataset) -> tuple[Dataset, dict[Traits, list[int]]]:
@@ -117,41 +138,32 @@ def _with_candidates(dataset: Dataset) -> tuple[Dataset, dict[Traits, list[int]]
     return renamed, {traits: np.flatnonzero(members).tolist() for traits, members in sorted(spaces.items())}
 
 
-def _training_rows(
-    dataset: Dataset, spaces: dict[Traits, list[int]], shapes: np.ndarray, votes: sparse.csr_array,
-    groups: np.ndarray, recipe: Recipe, seed: int,
-) -> list[tuple[np.ndarray, np.ndarray]]:  # fmt: skip
-    """For each problem, configs and their merits: the shortlist that it would get as a stranger, and a few others."""
-    random, kernel = np.random.default_rng(seed), get_kernel(dataset.stamp.kernel)
-    folds = np.unique(groups, return_inverse=True)[1] % CROSS_FITS
-    if not folds.any():  # a single layer: its problems stand in for strangers
-        folds = np.arange(len(groups)) % CROSS_FITS
-    forests = [grow_forest(shapes[folds != fold], votes[folds != fold], seed) for fold in range(CROSS_FITS)]
-    every_feature, rows = np.arange(shapes.shape[1]), []
-    for sweep, shape, fold in zip(dataset.sweeps, shapes, folds):
-        configs, merit = merits(dataset, sweep)
-        known = np.zeros(len(dataset.configs), bool)
-        known[spaces[kernel.traits(sweep.case.problem)] if dataset.stamp.winners_only else configs] = True
-        listed = shortlist(forests[fold], every_feature, shape, known, recipe.shortlist_size)
-        known[listed] = False
-        others = random.permutation(np.flatnonzero(known))[: recipe.other_rows]
-        chosen = np.concatenate([listed, others])
-        rows.append((chosen, merit[np.searchsorted(configs, chosen)]))
-    return rows
-
-
-def _feature_columns(
-    dataset: Dataset, facts: list[np.ndarray], shapes: np.ndarray, rows: list[np.ndarray]
-) -> np.ndarray:
-    """Features by rows, from the same functions that prediction calls."""
-    kernel = get_kernel(dataset.stamp.kernel)
+def _pools(dataset: Dataset) -> list[Pool]:
+    """For each sweep, the pool of its kind of problem on its device."""
+    kernel, tried = get_kernel(dataset.stamp.kernel), defaultdict(list)
     keys = [(kernel.traits(sweep.case.problem), sweep.case.device) for sweep in dataset.sweeps]
-    used = defaultdict(list)
-    for key, configs in zip(keys, rows):
-        used[key].append(configs)
-    pools = {
-        key: Pool(kernel, *key, dataset.configs, dataset.knobs, np.unique(np.concatenate(parts)))
-        for key, parts in used.items()
+    for key, sweep in zip(keys, dataset.sweeps):
+        tried[key].append(sweep.configs)
+    members = {
+        key: None if dataset.stamp.winners_only else np.unique(np.concatenate(parts)) for key, parts in tried.items()
     }
-    blocks = [features.of_configs(one, pools[key].matrix, configs) for one, key, configs in zip(facts, keys, rows)]
-    return np.vstack([np.repeat(shapes.T, [len(configs) for configs in rows], axis=1), np.hstack(blocks)])
+    pools = {key: Pool(kernel, *key, dataset.configs, dataset.knobs, members[key]) for key in tried}
+    return [pools[key] for key in keys]
+
+
+def _choose_rows(
+    dataset: Dataset,
+    configs: np.ndarray,
+    forest: Forest,
+    shape: np.ndarray,
+    recipe: Recipe,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """Places in `configs`: those of the shortlist, and a few others."""
+    known = np.zeros(len(dataset.configs), bool)
+    known[configs] = True
+    listed = shortlist(forest, np.arange(len(shape)), shape, known, recipe.listed_rows)
+    known[listed] = False
+    # Where a tuner chose the candidates, all of them are ranked, so the model must know more than the shortlist.
+    others = max(recipe.other_rows, 200_000 // len(dataset.sweeps) if dataset.stamp.tuner_chose else 0)
+    return np.searchsorted(configs, np.concatenate([listed, random.permutation(np.flatnonzero(known))[:others]]))

@@ -1,0 +1,87 @@
+"""How quickly `predict` answers on one core, beside nvMatmulHeuristics' top-1 call. Needs the benchmark extra."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import nvMatmulHeuristics as nv
+
+from predictor import Gemm, predict
+from predictor.collection.mixes import mix
+
+SHAPES = 2000
+
+
+class Peer(nv.NvMatmulHeuristicsInterface):
+    """H100 SXM, bf16 `x @ w.T`, with its Triton target."""
+
+    def __init__(self) -> None:
+        target, flags = nv.NvMatmulHeuristicsTarget.TRITON, nv.NvMatmulHeuristicsFlags.PERF_MODEL_BASED_AUTO_TUNING
+        super().__init__(target, precision="TST", flags=flags)
+        self.gpu, self.layout = self.createHardwareDescriptor(), nv.NvMatmulHeuristicsMatmulLayout.NT_ROW_MAJOR
+        self.setHardwarePredefinedGpu(self.gpu, nv.NvMatmulHeuristicsNvidiaGpu.H100_SXM)
+        self.loadInternalDiscoverySet(self.layout, self.gpu)
+        self.triton = self.createBackend(target)
+
+    def __del__(self) -> None:
+        """Its own crashes where there is no GPU."""
+
+    def top_1(self, problem: Gemm) -> Callable[[], object]:
+        described = self.makeNvMatmulHeuristicsProblem(problem.m, problem.n, problem.k, self.layout)
+        return partial(self.getEx, described, 1, self.triton, self.gpu)
+
+
+def times_us(calls: list[Callable[[], object]]) -> list[float]:
+    times = []
+    for call in calls:
+        start = time.perf_counter()
+        call()
+        times.append((time.perf_counter() - start) * 1e6)
+    return times
+
+
+def command_s(*arguments: str, **environment: str) -> float:
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "predictor", "predict", "--device", "h100", *arguments]
+    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    gemms = list(dict.fromkeys(replace(problem, batch=1) for problem in mix("gemm", SHAPES, seed=7)))
+    convs, peer = list(dict.fromkeys(mix("conv2d", SHAPES, seed=7))), Peer()
+    sides = {
+        "nvMatmulHeuristics": [peer.top_1(problem) for problem in gemms],
+        "predict, GEMM": [partial(predict, problem, "h100") for problem in gemms],
+        "predict, conv": [partial(predict, problem, "h100") for problem in convs],
+    }
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for start in range(0, SHAPES, 100):  # in turns, so that all see the same machine
+        for name, calls in sides.items():
+            times[name] += times_us(calls[start : start + 100])
+    times["predict, repeated"] = times_us(sides["predict, GEMM"])
+    for name, values in times.items():
+        median, p95 = np.quantile(values, [0.5, 0.95])
+        print(
+            f"{name}: median {median:.1f} us, P95 {p95:.0f}; {median / np.median(times['nvMatmulHeuristics']):.2f} of the peer's"
+        )
+
+    one = ("--m", "32", "--n", "4096", "--k", "4096")
+    with tempfile.TemporaryDirectory() as folder:
+        print(f"a fresh process to its first answer: {np.median([command_s(*one) for _ in range(5)]):.2f} s")
+        print(f"the first ever, which compiles the evaluator: {command_s(*one, NUMBA_CACHE_DIR=folder):.1f} s")
+        sizes = np.exp(np.random.default_rng(0).uniform(np.log(16), np.log(16384), (100_000, 3))).astype(int)
+        np.savetxt(Path(folder, "shapes.csv"), sizes, "%d", ",", header="m,n,k", comments="")
+        print(f"100,000 shapes from a file: {command_s('--shapes', f'{folder}/shapes.csv', '--format', 'csv'):.1f} s")
+
+
+if __name__ == "__main__":
+    main()
