@@ -70,9 +70,8 @@ def main() -> None:
     times["predict, repeated"] = times_us(sides["predict, GEMM"])
     for name, values in times.items():
         median, p95 = np.quantile(values, [0.5, 0.95])
-        print(
-            f"{name}: median {median:.1f} us, P95 {p95:.0f}; {median / np.median(times['nvMatmulHeuristics']):.2f} of the peer's"
-        )
+        ratio = median / np.median(times["nvMatmulHeuristics"])
+        print(f"{name}: median {median:.1f} us, P95 {p95:.0f}; {ratio:.2f} times the peer's median")
 
     one = ("--m", "32", "--n", "4096", "--k", "4096")
     with tempfile.TemporaryDirectory() as folder:

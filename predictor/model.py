@@ -21,10 +21,11 @@ from .kernels import get_kernel
 from .kernels.base import Pool
 from .problem import Problem, Traits
 from .shortlist import Forest, shortlist
-from .trees import BINS, INTERLEAVED, Trees, score
+from .trees import BINS, INTERLEAVED, LANES, Trees, score
 
 FORMAT_VERSION = 1
 _ARRAYS = ("common_weights", "weights", "groups")
+SCREENING_TREES = 100
 RANGE_FACTOR = 4  # how far outside the training range a dimension may lie
 MAX_FILE_BYTES = 2**30
 
@@ -111,6 +112,24 @@ class Model:
     def scores(self, shape: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Higher is better. Only differences within one problem mean anything."""
         return score(self.trees, self._tree_columns, shape, features)
+
+    def leaders(
+        self, facts: np.ndarray, shape: np.ndarray, candidates: Candidates, usable: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and scores of one vector's worth of the shortlist: those that the first few trees like best."""
+        rows = self.shortlist(shape, usable)
+        features, (first, rest) = self.features(facts, shape, candidates, rows), self._stages
+        scores = score(first, self._tree_columns, shape, features)
+        kept = (-scores).argsort(kind="stable")[:LANES]
+        return rows[kept], scores[kept] + score(rest, self._tree_columns, shape, features.take(kept, axis=1))
+
+    @cached_property
+    def _stages(self) -> tuple[Trees, Trees]:
+        edges, splits, values = self.trees
+        cut = min(SCREENING_TREES // INTERLEAVED, len(splits))
+        return Trees(edges, splits[:cut], values[: cut * INTERLEAVED]), Trees(
+            edges, splits[cut:], values[cut * INTERLEAVED :]
+        )
 
     @cached_property
     def index(self) -> dict[Config, int]:

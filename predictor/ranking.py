@@ -142,20 +142,20 @@ def _by_model(
     pool = candidates.pool
     if given is None:
         usable = usable_rows(kernel, facts, pool, split_k)
-        tiers = [model.shortlist(shape, usable)]
-        if top > len(tiers[0]):  # the rest follow the shortlist, so that the leaders do not depend on `top`
-            usable[tiers[0]] = False
-            tiers.append(np.flatnonzero(usable))
+        tiers = [model.leaders(facts, shape, candidates, usable)]
+        usable[tiers[0][0]] = False
     else:
-        tiers = [np.flatnonzero(pool.legal)]
+        usable, tiers = pool.legal, []
+    if top > sum(len(rows) for rows, _ in tiers):  # the rest follow, so that the leaders do not depend on `top`
+        rows = np.flatnonzero(usable)
+        tiers.append((rows, model.scores(shape, model.features(facts, shape, candidates, rows))))
 
     extrapolated = reason is not None
     if reason is None and device.name not in model.header.devices:
         reason = f"the model was trained on {', '.join(model.header.devices)}"
     picks: list[Prediction] = []
     leader = floor = 0.0
-    for rows in tiers:
-        scores = model.scores(shape, model.features(facts, shape, candidates, rows))
+    for rows, scores in tiers:
         for place in (-scores).argsort(kind="stable")[: top - len(picks)].tolist():
             floor = min(floor, float(scores[place])) if picks else float(scores[place])
             leader = leader if picks else floor

@@ -12,13 +12,12 @@ from ..trees import BINS, INTERLEAVED, Trees
 
 @dataclass(frozen=True)
 class Recipe:
-    trees: int = 1200
+    trees: int = 1000
     leaves: int = 127  # at most 127, since a leaf's number is a signed byte
-    learning_rate: float = 0.05
+    learning_rate: float = 0.06
     min_rows_per_leaf: int = 40
-    feature_fraction: float = 0.4
-    shortlist_size: int = 32
-    listed_rows: int = 48  # of each problem to train on: a longer shortlist
+    feature_fraction: float = 0.5
+    shortlist_size: int = 64
     other_rows: int = 12  # sampled from outside the shortlist, so that users' own candidates rank sensibly too
 
 

@@ -23,7 +23,7 @@ from .targets import merit_matrix, merits, row_weights
 
 MIN_PROBLEMS = 10
 CROSS_FITS = 4
-QUICK = Recipe(trees=200, learning_rate=0.15, leaves=63, listed_rows=32, other_rows=8)
+QUICK = Recipe(trees=200, learning_rate=0.15, leaves=63, shortlist_size=32, other_rows=8)
 
 
 def check_trainable(dataset: Dataset) -> None:
@@ -162,7 +162,7 @@ def _choose_rows(
     """Places in `configs`: those of the shortlist, and a few others."""
     known = np.zeros(len(dataset.configs), bool)
     known[configs] = True
-    listed = shortlist(forest, np.arange(len(shape)), shape, known, recipe.listed_rows)
+    listed = shortlist(forest, np.arange(len(shape)), shape, known, recipe.shortlist_size)
     known[listed] = False
     # Where a tuner chose the candidates, all of them are ranked, so the model must know more than the shortlist.
     others = max(recipe.other_rows, 200_000 // len(dataset.sweeps) if dataset.stamp.tuner_chose else 0)
