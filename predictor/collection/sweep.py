@@ -18,7 +18,7 @@ from ..ranking import rank, usable_rows
 HOPELESS_SAMPLE = 0.04
 LONG_US = 200
 # How many leaders; GPU time and launches for each, at most; rounds. Building a graph costs more than running it.
-RETIMINGS = ((192, 300, 4, 1), (64, 300, 4, 3), (12, 2000, 12, 3))
+RETIMINGS = ((128, 200, 3, 1), (64, 200, 3, 3), (12, 2000, 12, 3))
 
 
 class Timer(Protocol):

@@ -78,7 +78,7 @@ def time_in_graph(jobs: Sequence[Step], launches: int, warm_up: bool) -> np.ndar
 
     intervals_us = replay()
     # The first replay also uploads the graph, which short kernels outrun.
-    if jobs and np.median(intervals_us[EMPTY_INTERVALS:]) < 200 * launches:
+    if jobs and np.median(intervals_us[EMPTY_INTERVALS:]) < 25 * launches:
         intervals_us = replay()
     return (intervals_us[EMPTY_INTERVALS:] - np.median(intervals_us[:EMPTY_INTERVALS])) / launches
 
