@@ -36,3 +36,8 @@ def family(dtype: str) -> str:
 
 def default_output(dtype: str) -> str:
     return {"fp8": "bf16", "i8": "i32"}.get(family(dtype), dtype)
+
+
+def on_device(dtype: str, fp8_is_fnuz: bool) -> str:
+    """For files that say fp8 and mean whichever kind the device has."""
+    return f"{dtype}fnuz" if fp8_is_fnuz and dtype in ("fp8_e4m3", "fp8_e5m2") else dtype

@@ -1,9 +1,9 @@
 """The one path to an answer: candidates, hard limits, a ranking by a model or else the heuristic."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .config import Config
 from .device import Device, DeviceLike, get_device
 from .errors import InputError, unknown
 from .files import PathLike
+from .heuristics.seeds import Heuristic
 from .kernels import BUILT_IN, get_kernel
 from .kernels.base import Kernel, Pool, space_pool
 from .limits import Check
@@ -34,7 +35,7 @@ class Prediction:
 
 def predict(
     problem: Problem, device: DeviceLike, *, kernel: str | None = None, model: ModelLike | None = None,
-    heuristic: str | None = None,
+    heuristic: str | Path | None = None,
 ) -> Prediction:  # fmt: skip
     """The best config for a problem: the first of `rank`, remembered."""
     if heuristic is not None:  # it may name a file that changes
@@ -49,7 +50,8 @@ def _remembered(problem: Problem, device: Device, kernel: str | None, model: Mod
 
 def rank(
     problem: Problem, device: DeviceLike, *, top: int = 5, kernel: str | None = None, model: ModelLike | None = None,
-    heuristic: str | None = None, candidates: Iterable[Config] | None = None, split_k: bool = True,
+    heuristic: Heuristic | Path | None = None,
+    candidates: Iterable[Config] | None = None, split_k: bool = True,
 ) -> list[Prediction]:  # fmt: skip
     """Up to `top` configs that pass the hard limits, best first.
 
@@ -69,7 +71,8 @@ def rank(
     if given is not None and not all(isinstance(config, Config) for config in given):
         raise InputError("candidates must be predictor.Config objects")
 
-    reason: str | None = f"heuristic {heuristic} was asked for"
+    heuristic = str(heuristic) if isinstance(heuristic, Path) else heuristic
+    reason: str | None = "the heuristic was asked for"
     if heuristic is None:
         model, reason = choose_model(problem, traits, device, runner, model)
         if model is not None:
@@ -78,7 +81,7 @@ def rank(
             reason = "none of the model's candidates passes the limits"
         if not runner.has_heuristic:
             raise InputError(f"{reason}, and the {runner.name} kernel has no heuristic to fall back on")
-    configs = _by_heuristic(problem, traits, device, runner, os.fspath(heuristic or "seeds"), given, top, split_k)
+    configs = _by_heuristic(problem, traits, device, runner, heuristic or "seeds", given, top, split_k)
     return [Prediction(config, "heuristic", device.name, reason) for config in configs]
 
 
@@ -165,7 +168,7 @@ def _by_model(
 
 
 def _by_heuristic(
-    problem: Problem, traits: Traits, device: Device, kernel: Kernel, heuristic: str,
+    problem: Problem, traits: Traits, device: Device, kernel: Kernel, heuristic: Heuristic,
     given: tuple[Config, ...] | None, top: int, split_k: bool,
 ) -> list[Config]:  # fmt: skip
     if given is not None:

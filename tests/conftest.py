@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,8 @@ settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "datasets" / "sm_90"
+SHARED = Path(os.environ.get("TILE_PREDICTOR_AMD_DATA", ROOT.parent / "shared" / "amd-data"))
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs AMD's tuning files: set TILE_PREDICTOR_AMD_DATA")
 CONFIG_COLUMNS = ["block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k"]
 
 

@@ -3,7 +3,7 @@ import pytest
 from conftest import CONFIG_COLUMNS, DATA
 
 from predictor import Config, Gemm, check, get_device
-from predictor.evaluation.pruning import pruning
+from predictor.evaluation.pruning import FLAT_RULE, pruning
 from predictor.formats.datasets import bundled_datasets, load_dataset
 from predictor.kernels import get_kernel
 from predictor.limits import register_cap
@@ -28,7 +28,7 @@ def test_no_config_that_the_compiler_found_too_large_passes():
 @pytest.mark.parametrize("path", bundled_datasets(), ids=lambda path: path.stem)
 def test_no_measured_winner_is_rejected(path):
     assert {limit["limit"]: limit["winners_lost"] for limit in pruning(load_dataset(path))} == dict.fromkeys(
-        ["tile shape", "subgroups", "shared memory", "threads", "registers"], 0
+        ["tile shape", "subgroups", "shared memory", "threads", "registers", FLAT_RULE], 0
     )
 
 

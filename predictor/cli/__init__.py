@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import InputError
-from . import exchange, learn, measure, query
+from . import exports, imports, learn, measure, query
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="predictor", description="Predict the best tile config of a GPU GEMM or convolution.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (query, learn, measure, exchange):
+    for module in (query, learn, measure, imports, exports):
         module.add_commands(commands)
     log, handler = logging.getLogger("predictor"), logging.StreamHandler()
     log.setLevel(logging.INFO)

@@ -1,4 +1,4 @@
-"""Commands that read datasets: train and evaluate."""
+"""Commands that read datasets: train, evaluate and fit-seeds."""
 
 import argparse
 import json
@@ -31,6 +31,11 @@ def add_commands(commands: Any) -> None:
     who.add_argument("--model", help="score this model on every problem, and do not refit")
     who.add_argument("--cross-validate", action="store_true", help="hold out each fifth in turn; for small datasets")
     parser.add_argument("--out", required=True, metavar="DIR")
+
+    parser = shared.add_command(commands, "fit-seeds", fit_seeds)
+    _add_data(parser, "+")
+    parser.add_argument("--start", default="seeds", metavar="HEURISTIC", help="the table to start from and to beat")
+    parser.add_argument("--out", default="seeds.toml", metavar="FILE.toml", help="(default: seeds.toml)")
 
 
 def _add_data(parser: argparse.ArgumentParser, how_many: str) -> None:
@@ -84,3 +89,22 @@ def evaluate(options: argparse.Namespace) -> None:
     log.info("%s", metrics["data"]["summary"])
     write_text(out / "metrics.json", json.dumps(metrics, allow_nan=False))
     print(terminal_text(metrics))
+
+
+def fit_seeds(options: argparse.Namespace) -> None:
+    """Search for the seed table that does best on four fifths of a dataset, and score it on the rest."""
+    from ..evaluation.compare import Comparison
+    from ..evaluation.pickers import by_heuristic
+    from ..evaluation.scoring import score
+    from ..learning.seed_search import fit_seeds
+
+    if not options.out.endswith(".toml"):
+        raise InputError("--out must end in .toml, which is how --heuristic knows a file")
+    training, test = _load(options).usable().split()
+    if len(training.sweeps) < 10 or not test.sweeps:
+        raise InputError("too few problems to fit seeds on and hold some out")
+    table = fit_seeds(training, options.start, progress=True)
+    scores = (score(test, list(map(by_heuristic(test, one), test.sweeps)), True) for one in (options.start, table))
+    comparison = Comparison(test, (options.start, f"{options.out}, on held-out problems"), *scores)
+    write_text(options.out, table.to_toml())
+    print(comparison.text())

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..device import Device, get_device
 from ..errors import InputError
+from ..heuristics.seeds import table_names
 from ..kernels import BUILT_IN
 from ..problem import Conv2d, Gemm, Problem
 
@@ -40,6 +41,12 @@ def add_device(parser: argparse.ArgumentParser, required: bool = True) -> None:
 
 def add_kernel(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kernel", help=f"{', '.join(BUILT_IN)}, or your own (default: the file's, else triton)")
+
+
+def add_picker(parser: argparse.ArgumentParser) -> None:
+    who = parser.add_mutually_exclusive_group()
+    who.add_argument("--model", help="a model file (default: a shipped one)")
+    who.add_argument("--heuristic", help=f"seeds (the fallback), {', '.join(table_names())}, or a .toml seed table")
 
 
 def add_problem(parser: argparse.ArgumentParser) -> None:

@@ -4,12 +4,18 @@ import argparse
 import logging
 from collections import Counter
 from dataclasses import asdict
+from importlib import import_module
 from typing import Any
 
+import numpy as np
+
+from .. import features
+from ..compilers import Usage
 from ..config import FIELDS, Config
-from ..device import get_device, known_devices
+from ..device import Device, get_device, known_devices
 from ..errors import InputError
-from ..heuristics.seeds import table_names
+from ..kernels import get_kernel
+from ..kernels.base import Pool
 from ..model import load_model, shipped_folder
 from ..problem import Problem, problem_row
 from ..ranking import Prediction, check, rank
@@ -23,9 +29,7 @@ def add_commands(commands: Any) -> None:
     parser = shared.add_command(commands, "predict", predict)
     shared.add_device(parser)
     shared.add_kernel(parser)
-    who = parser.add_mutually_exclusive_group()
-    who.add_argument("--model", help="a model file (default: a shipped one)")
-    who.add_argument("--heuristic", help=f"seeds (the fallback), {', '.join(table_names())}, or a .toml seed table")
+    shared.add_picker(parser)
     parser.add_argument("--top", type=shared.count, default=1, help="configs for each problem")
     parser.add_argument("--shapes", metavar="FILE", help="a table of problems")
     add_format(parser)
@@ -37,6 +41,9 @@ def add_commands(commands: Any) -> None:
     for name, default in zip(FIELDS, (None, None, None, 4, 2, 1)):
         parser.add_argument(shared.flag(name), type=int, default=default, required=default is None, metavar="N")
     parser.add_argument("--knob", action="append", default=[], metavar="NAME=N", help="one of the kernel's own knobs")
+    parser.add_argument(
+        "--compile", action="store_true", help="ask Triton or IREE for registers, spills and shared bytes"
+    )
     shared.add_problem(parser)
 
     parser = shared.add_command(commands, "devices", devices)
@@ -44,19 +51,20 @@ def add_commands(commands: Any) -> None:
     add_format(parser)
 
 
-def _problems(options: argparse.Namespace) -> list[Problem]:
+def _problems(options: argparse.Namespace, device: Device) -> list[Problem]:
     if options.shapes is None:
         return [shared.read_problem(options)]
     if given := shared.problem_options(options):
         raise InputError(f"{shared.flag(min(given))} describes one problem: with --shapes, make it a column")
     from ..formats.shapes import read_shapes
 
-    return read_shapes(options.shapes)
+    return read_shapes(options.shapes, device)
 
 
 def predict(options: argparse.Namespace) -> None:
     """Predict configs for one problem or a shapes file."""
-    problems, device = _problems(options), get_device(options.device)
+    device = get_device(options.device)
+    problems = _problems(options, device)
     model = options.model and load_model(options.model)
     rows, notes = [], Counter[str]()
     for problem in problems:
@@ -93,11 +101,38 @@ def check_config(options: argparse.Namespace) -> int:
         raise InputError("write a knob as NAME=N, with a whole number") from None
     problem, config = shared.read_problem(options), Config(*(getattr(options, name) for name in FIELDS), knobs=knobs)  # type: ignore[misc]
     device = get_device(options.device)
-    checks = check(problem, config, device, kernel=options.kernel or "triton")
+    kernel = options.kernel or "triton"
+    checks = check(problem, config, device, kernel=kernel)
+    usage = _compile(kernel, problem, config, device) if options.compile else None
     print(f"{config} for {problem} on {device}")
     for one in checks:
         print(f"{'ok      ' if one.passed else 'REJECTED'}  {one}")
-    return int(not all(one.passed for one in checks))
+    if (config.num_stages or 0) > 1:
+        print(_overlap(kernel, problem, config, device))
+    if usage is not None:
+        print(f"compiled: {usage.registers} registers, {usage.spills} spilled, {usage.shared_bytes:,} shared bytes")
+    overflows = usage is not None and usage.shared_bytes > device.shared_bytes
+    return int(overflows or not all(one.passed for one in checks))
+
+
+def _overlap(kernel: str, problem: Problem, config: Config, device: Device) -> str:
+    pool = Pool(get_kernel(kernel), get_kernel(kernel).traits(problem), device, [config])
+    column = features.of_configs(features.describe(problem, device), pool.matrix, np.array([0]))[:, 0]
+    value = dict(zip(features.CONFIG_FEATURES, column))
+    return (
+        f"overlap: each load is hidden behind {value['overlap_iterations']:g} iterations of compute, "
+        f"{value['overlap_us']:.2f} us at the peak rate, against an assumed latency of {features.MEMORY_LATENCY_US} us"
+    )
+
+
+def _compile(kernel: str, problem: Problem, config: Config, device: Device) -> Usage:
+    if kernel not in ("triton", "iree"):
+        raise InputError("--compile works for the triton and iree kernels")
+    try:
+        compiler = import_module("predictor.gpu.cross_compile" if kernel == "triton" else "predictor.compilers.iree")
+    except ModuleNotFoundError as error:
+        raise InputError(f"--compile needs {error.name}: install the gpu extra, pip install '.[gpu]'") from None
+    return compiler.usage(problem, config, device)
 
 
 def devices(options: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ from ..config import Config
 from ..dataset import Dataset, Sweep
 from ..device import Device
 from ..errors import InputError
+from ..heuristics.seeds import Heuristic
 from ..kernels import BUILT_IN, get_kernel
 from ..kernels.triton import Triton
 from ..model import Model
@@ -49,7 +50,7 @@ def by_model(dataset: Dataset, model: Model) -> Picker:
     return pick
 
 
-def by_heuristic(dataset: Dataset, name: str) -> Picker:
+def by_heuristic(dataset: Dataset, name: Heuristic) -> Picker:
     kernel = dataset.stamp.kernel if dataset.stamp.kernel in BUILT_IN else "triton"
 
     def pick(sweep: Sweep) -> Answer:

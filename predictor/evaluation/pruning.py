@@ -7,6 +7,10 @@ import numpy as np
 
 from ..dataset import Dataset
 from ..kernels import get_kernel
+from ..limits import accumulators_per_lane
+
+# rocMLIR PR 1577 proposed this rule. It is reported beside ours, and never applied.
+FLAT_RULE = "a flat 256 accumulators (not applied)"
 
 
 def pruning(dataset: Dataset) -> list[dict[str, Any]]:
@@ -20,6 +24,8 @@ def pruning(dataset: Dataset) -> list[dict[str, Any]]:
         for index in np.unique(np.concatenate([sweep.configs for sweep in sweeps])):
             for check in kernel.checks(traits, dataset.configs[index], device):
                 failed[check.name][index] |= not check.passed
+            lanes = kernel.subgroup_size(dataset.configs[index], device)
+            failed[FLAT_RULE][index] = accumulators_per_lane(dataset.configs[index], lanes) > 256
         for name, fails in failed.items():
             limit = limits[name]
             for sweep in sweeps:

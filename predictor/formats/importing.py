@@ -1,6 +1,7 @@
 """What importers share: finding files, and going on past a bad one."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -26,3 +27,8 @@ def read_each(paths: Sequence[PathLike], patterns: Sequence[str], read: Callable
                 yield read(file)
             except InputError as error:
                 log.warning("skipped: %s", error)
+
+
+def skipped_note(reasons: Counter[str]) -> None:
+    for reason, count in reasons.most_common():
+        log.warning("skipped %d entries: %s", count, reason)

@@ -2,17 +2,25 @@
 
 from difflib import get_close_matches
 from functools import partial
+from itertools import islice
 
+from ..device import Device
 from ..errors import InputError
 from ..files import PathLike
 from ..problem import Problem
-from .table import PROBLEM_COLUMNS, Table, make_problem, read_table
+from .command_lines import is_command_line, read_command_lines
+from .table import PROBLEM_COLUMNS, Table, check_size, is_parquet, make_problem, read_table, text_lines
 
 MAX_SHAPES = 1_000_000
 
 
-def read_shapes(path: PathLike) -> list[Problem]:
-    """The problems of a table, in its order. `m,n,k` alone is enough for a GEMM."""
+def read_shapes(path: PathLike, device: Device | None = None) -> list[Problem]:
+    """The problems of a table, of rocMLIR problem strings or of MIOpenDriver command lines, in order."""
+    if has_command_lines(path):
+        problems = [problem for problem, _ in islice(read_command_lines(path, device), MAX_SHAPES + 1)]
+        if len(problems) > MAX_SHAPES:
+            raise InputError(f"{path} is over the limit of {MAX_SHAPES:,} shapes")
+        return problems
     table = read_table(path, PROBLEM_COLUMNS)
     if len(table.frame) > MAX_SHAPES:
         raise InputError(f"{path} is over the limit of {MAX_SHAPES:,} shapes")
@@ -20,6 +28,13 @@ def read_shapes(path: PathLike) -> list[Problem]:
     refuse_misspelled_columns(table)
     codes, problems = table.distinct(PROBLEM_COLUMNS, partial(make_problem, kind))
     return [problems[code] for code in codes]
+
+
+def has_command_lines(path: PathLike) -> bool:
+    check_size(path)
+    if is_parquet(path):
+        return False
+    return is_command_line(next((line for line in text_lines(path) if line.strip() and not line.startswith("#")), ""))
 
 
 def refuse_misspelled_columns(table: Table) -> None:

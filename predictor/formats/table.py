@@ -89,12 +89,15 @@ class Table:
         return kind
 
 
+def is_parquet(path: PathLike) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4) == b"PAR1"
+
+
 def read_table(path: PathLike, known: Collection[str]) -> Table:
     """Parquet, or text with commas, semicolons or tabs. The header is the line that names most `known` columns."""
     check_size(path)
-    with open(path, "rb") as file:
-        is_parquet = file.read(4) == b"PAR1"
-    if is_parquet:
+    if is_parquet(path):
         try:
             if pq.read_metadata(path).num_rows > MAX_ROWS:
                 raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows")

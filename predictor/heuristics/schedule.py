@@ -85,7 +85,7 @@ def deduce(
         if peak_tflops is not None and size != "small":
             seed = replace(seed, tiles=_fit_to_chip(problem, table, size, seed, instruction.mn, device.units))
         schedule = _distribute(problem, seed, instruction)
-        while not (valid := _is_valid(problem, schedule, aligned, device, shared_bytes)) and _shrink(schedule):
+        while not (valid := _is_valid(problem, schedule, aligned, device, shared_bytes)) and shrink(schedule):
             pass
         if valid:
             return schedule
@@ -221,7 +221,7 @@ def _is_valid(problem: Contraction, schedule: Schedule, aligned: bool, device: D
     return (block_m + block_n) * block_k * problem.bits // 8 <= shared_bytes
 
 
-def _shrink(schedule: Schedule) -> bool:
+def shrink(schedule: Schedule) -> bool:
     k_tiles = [schedule.k_tiles]
     for sizes in (schedule.m.tiles, schedule.n.tiles, k_tiles, schedule.m.subgroups, schedule.n.subgroups):
         for dim, size in enumerate(sizes):

@@ -46,6 +46,9 @@ class SeedTable:
         return "\n".join(lines) + "\n"
 
 
+Heuristic = str | SeedTable  # "seeds" for a kernel's own; else a table, its name, or the path of its .toml file
+
+
 def iree_table_name(arch: str) -> str:
     return {"gfx950": "iree-cdna4", "gfx1200": "iree-rdna4", "gfx1201": "iree-rdna4"}.get(arch, "iree-default")
 
@@ -54,8 +57,9 @@ def table_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
 
 
-def get_table(name: str) -> SeedTable:
-    """A named table, or the path of a `.toml` file."""
+def get_table(name: Heuristic) -> SeedTable:
+    if isinstance(name, SeedTable):
+        return name
     return _from_file(name) if name.endswith(".toml") else _named(name)
 
 

@@ -3,9 +3,12 @@
 from functools import cache
 
 from .base import Kernel
+from .gluon import Gluon
+from .iree import Iree
+from .rocmlir import Rocmlir
 from .triton import Triton
 
-BUILT_IN: dict[str, Kernel] = {kernel.name: kernel for kernel in (Triton(),)}
+BUILT_IN: dict[str, Kernel] = {kernel.name: kernel for kernel in (Triton(), Iree(), Rocmlir(), Gluon())}
 
 
 @cache

@@ -9,6 +9,7 @@ from .. import dtypes
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
+from ..heuristics.seeds import Heuristic
 from ..limits import Check, accumulators_per_lane, register_cap, resource_checks
 from ..problem import Problem, Traits
 
@@ -67,10 +68,14 @@ class Kernel:
         """The configs that the heuristic chooses among. With none, its proposal stands alone."""
         return ()
 
-    def propose(self, problem: Problem, device: Device, heuristic: str) -> Config:
-        raise InputError(f"the {self.name} kernel has no heuristic {heuristic!r}")
+    def propose(self, problem: Problem, device: Device, heuristic: Heuristic) -> Config:
+        raise InputError(f"the {self.name} kernel has no heuristic")
 
-    def costs(self, problem: Problem, device: Device, heuristic: str, pool: "Pool") -> np.ndarray:
+    def require_own(self, heuristic: Heuristic) -> None:
+        if heuristic != "seeds":
+            raise InputError(f"the {self.name} kernel takes no seed table: its one heuristic is called seeds")
+
+    def costs(self, problem: Problem, device: Device, heuristic: Heuristic, pool: "Pool") -> np.ndarray:
         """The heuristic's order over a pool, lowest first: by default, the distance from its proposal."""
         return distances(pool.coordinates, self.propose(problem, device, heuristic))
 

@@ -8,7 +8,7 @@ from .. import dtypes
 from ..config import Config
 from ..device import Device
 from ..heuristics.schedule import Contraction, Instruction, ceil_div, deduce
-from ..heuristics.seeds import SeedTable, get_table, iree_table_name
+from ..heuristics.seeds import Heuristic, SeedTable, get_table, iree_table_name
 from ..limits import Check, accumulators_per_lane, is_power_of_two
 from ..problem import Gemm, Problem, Traits
 from .base import Kernel, element_bytes
@@ -121,17 +121,15 @@ class Triton(Kernel):
                 configs += [Config(*tile, *rest) for rest in product(split.get(row_bytes, ()), SPLITS)]
         return configs
 
-    def seed_table(self, device: Device, heuristic: str) -> SeedTable:
+    def seed_table(self, device: Device, heuristic: Heuristic) -> SeedTable:
         if heuristic != "seeds":
             return get_table(heuristic)
         if not device.is_amd:
             return get_table("triton-nvidia")
         return replace(get_table(iree_table_name(device.arch)), round_to_power_of_two=True, count_batch=True)
 
-    def propose(self, problem: Problem, device: Device, heuristic: str) -> Config:
-        return self.from_seeds(problem, device, self.seed_table(device, heuristic))
-
-    def from_seeds(self, problem: Problem, device: Device, table: SeedTable) -> Config:
+    def propose(self, problem: Problem, device: Device, heuristic: Heuristic) -> Config:
+        table = self.seed_table(device, heuristic)
         batch, m, n, k = problem.bmnk
         bits = 8 * dtypes.BYTES[problem.dtype]
         if isinstance(problem, Gemm):

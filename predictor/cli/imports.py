@@ -1,9 +1,10 @@
-"""Commands that speak other tools' formats: import and export."""
+"""The import command: datasets from other tools' files."""
 
 import argparse
 import logging
 from typing import TYPE_CHECKING, Any
 
+from ..device import Device, get_device
 from ..errors import InputError
 from . import options as shared
 
@@ -24,6 +25,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--tile", type=_names, help="the tile's three meta-parameters, if their names are unusual")
     parser.add_argument("--kernel", help="the function's name, where a folder holds several")
     _add_traits(parser)
+    _add_traits(_add_importer(importers, "iree-tuner", _iree_tuner))
+    parser = _add_importer(importers, "rocmlir", _rocmlir)
+    parser.add_argument("--op", choices=("gemm", "conv2d"), help="where the files have both")
 
 
 def _names(text: str) -> list[str]:
@@ -52,7 +56,6 @@ def _traits(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _import(options: argparse.Namespace) -> None:
-    from ..device import get_device
     from ..formats.datasets import save_dataset
 
     shared.refuse_overwriting(options.out, options.files)
@@ -61,10 +64,24 @@ def _import(options: argparse.Namespace) -> None:
     log.info("%s: %s", options.out, dataset.summary())
 
 
-def _triton_cache(options: argparse.Namespace, device: Any) -> "Dataset":
+def _triton_cache(options: argparse.Namespace, device: Device) -> "Dataset":
     """The .autotune.json files in Triton's cache."""
     from ..formats.triton_cache import import_triton_cache
 
     if options.tile and len(options.tile) != 3:
         raise InputError("--tile names three meta-parameters, for M, N and K")
     return import_triton_cache(options.files, device, options.key, options.kernel, options.tile, **_traits(options))
+
+
+def _iree_tuner(options: argparse.Namespace, device: Device) -> "Dataset":
+    """The CSV logs of IREE's tuner."""
+    from ..formats.iree_tuner import import_iree_tuner
+
+    return import_iree_tuner(options.files, device, **_traits(options))
+
+
+def _rocmlir(options: argparse.Namespace, device: Device) -> "Dataset":
+    """rocMLIR's .debug files or tuning databases. Checked against its source only."""
+    from ..formats.rocmlir import import_rocmlir
+
+    return import_rocmlir(options.files, device, options.op)

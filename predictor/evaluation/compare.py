@@ -1,0 +1,75 @@
+"""Two pickers, problem by problem, with the losers shown as plainly as the mean."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from tabulate import tabulate
+
+from ..dataset import Dataset
+from ..problem import SIZE_CLASSES, size_class
+from .scoring import SLOWER, Scores, average, gain
+
+WORST_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Comparison:
+    dataset: Dataset
+    names: tuple[str, str]
+    old: Scores
+    new: Scores
+
+    def classes(self) -> dict[str, np.ndarray]:
+        labels = np.array([size_class(sweep.case.problem) for sweep in self.dataset.sweeps])
+        return {name: labels == name for name in SIZE_CLASSES if name in labels} | {"all": np.ones(len(labels), bool)}
+
+    def loss(self, members: np.ndarray) -> float:
+        """How much more time the new picks take; for winners, the share of agreement that is lost."""
+        old, new = (average(self.dataset, scores.first[members]) for scores in (self.old, self.new))
+        return old - new if self.dataset.stamp.winners_only else old / new - 1
+
+    def text(self, markdown: bool = False) -> str:
+        dataset, (old, new) = self.dataset, (self.old.first, self.new.first)
+        timed, safe = not dataset.stamp.winners_only, _escaped if markdown else str
+        losses = old / new - 1 if timed else old - new
+        worse, better = losses > SLOWER - 1, (new / old - 1 if timed else -losses) > SLOWER - 1
+        rows = [
+            [
+                name, members.sum(), *(f"{average(dataset, values[members]):.3f}" for values in (old, new)),
+                f"{self.loss(members):+.1%}", (worse & members).sum(), (better & members).sum(),
+                *([f"{1 + losses[members].max():.2f}x"] if timed else []),
+            ]
+            for name, members in self.classes().items()
+        ]  # fmt: skip
+        headers = ["size", "problems", "A", "B"]
+        headers += ["B's time", "5% slower", "5% faster", "worst"] if timed else ["agreement lost", "lost", "won"]
+        change, style = gain(dataset, new, old), "github" if markdown else "simple"
+        parts = [
+            f"A: {safe(self.names[0])}. B: {safe(self.names[1])}. {'Efficiency' if timed else 'Agreement'} on "
+            f"{safe(', '.join(dataset.device_names))} {'timings' if timed else 'winners'} "
+            f"of the {safe(dataset.stamp.kernel)} kernel.",
+            tabulate(rows, headers, style, disable_numparse=True),
+            f"B's {'speed over' if timed else 'agreement less'} A's: {change['mean']:.3f} "
+            f"(95% interval {change['interval'][0]:.3f} to {change['interval'][1]:.3f}).",
+        ]
+        if worse.any():
+            losers = [
+                [
+                    *map(safe, (dataset.sweeps[i].case.device.name, dataset.sweeps[i].case.problem)),
+                    *map(safe, (self.old.picks[i], self.new.picks[i])),
+                    (f"{1 + losses[i]:.2f}x" if timed else "") + " (unmeasured)" * bool(self.new.unmeasured[i]),
+                ]
+                for i in np.argsort(-losses, kind="stable")[: min(WORST_SHOWN, worse.sum())]
+            ]
+            parts.append(tabulate(losers, ["device", "worst regressions", "A's pick", "B's pick", "B's time"], style))
+        for label, scores in zip("AB", (self.old, self.new)):
+            if scores.unmeasured.any():
+                rule = "the nearest measured config stands in" if scores.substituted else "they count as the slowest"
+                parts.append(f"{scores.unmeasured.sum()} of {label}'s picks have no measurement: {rule}.")
+        return "\n\n".join(parts)
+
+
+def _escaped(text: object) -> str:
+    """Names stay text in Markdown."""
+    return re.sub(r"([\\`*_\[\]<>|&#~!])", r"\\\1", " ".join(str(text).split()))

@@ -1,0 +1,56 @@
+"""The `*_candidate_analysis.csv` logs of IREE's tuner."""
+
+from collections.abc import Sequence
+from math import nan
+from pathlib import Path
+from typing import Any
+
+from ..config import Config
+from ..dataset import Case, Dataset, Records, Stamp
+from ..device import Device
+from ..errors import InputError
+from ..files import PathLike
+from ..problem import Gemm
+from .importing import read_each
+from .table import boolean, integer, read_table
+
+_KNOBS = "m n k tile_m tile_n tile_k subgroup_m_cnt subgroup_n_cnt intrinsic_mn intrinsic_k subgroup_m"
+_COLUMNS = [f"knob_{name}" for name in _KNOBS.split()]
+_STATUS = ["to_compile", "compile_status", "to_benchmark"]
+
+
+def import_iree_tuner(paths: Sequence[PathLike], device: Device, **traits: Any) -> Dataset:
+    """`traits` are the `Gemm` fields that the logs lack. The logs' M and N are the padded sizes."""
+    if "dtype" not in traits:
+        raise InputError("the tuner's logs do not record the dtype: pass --dtype, and --trans-b where B is [N, K]")
+    records = Records()
+    for rows in read_each(paths, ["*.csv"], lambda path: _read(path, device, traits)):
+        for row in rows:
+            records.add(*row)
+    return records.dataset(Stamp("iree", tuner_chose=True), paths)
+
+
+def _read(path: Path, device: Device, traits: dict[str, Any]) -> list[tuple[Case, Config, float]]:
+    table = read_table(path, [*_COLUMNS, "benchmark_time_us"])
+    table.require([*_COLUMNS, "benchmark_time_us"])
+
+    def candidate(cells: dict[str, Any]) -> tuple[Gemm, Config] | None:
+        m, n, k, tile_m, tile_n, tile_k, across_m, across_n, mn, depth, per_subgroup = (
+            integer(column, cells.get(column, "")) for column in _COLUMNS
+        )
+        if not per_subgroup:
+            raise InputError("the candidate is for the VectorDistribute pipeline; only TileAndFuse is supported")
+        chosen, compiled, timed = (boolean(column, cells.get(column, True)) for column in _STATUS)
+        if not chosen or (compiled and not timed):
+            return None  # never tried, which is not the same as failed
+        knobs = {"mma_mn": mn, "mma_k": depth, "subgroups_m": across_m, "subgroups_n": across_n}
+        return Gemm(m, n, k, **traits), Config(tile_m, tile_n, tile_k * depth, across_m * across_n, 2, knobs=knobs)
+
+    codes, candidates = table.distinct([*_COLUMNS, *_STATUS], candidate)
+    baselines = table.decimals("baseline_benchmark_time_us") if "baseline_benchmark_time_us" in table.frame else []
+    baseline_us = next((float(time_us) for time_us in baselines if 0 < time_us < float("inf")), nan)
+    return [
+        (Case(device, tried[0], baseline_time_us=baseline_us), tried[1], time_us)
+        for code, time_us in zip(codes, table.decimals("benchmark_time_us"))
+        if (tried := candidates[code])
+    ]

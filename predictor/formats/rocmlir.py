@@ -1,0 +1,125 @@
+"""rocMLIR's tuning files: `.debug` tables of timings, and databases of winners. Checked against its source only."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from math import nan, prod
+from pathlib import Path
+
+from ..config import Config
+from ..dataset import Case, Dataset, Records, Stamp
+from ..device import Device
+from ..errors import InputError
+from ..files import PathLike
+from ..kernels.perf_config import format_perf_config, parse_perf_config
+from ..problem import Problem
+from .command_lines import Unsupported, element_type, is_command_line, make_conv, make_gemm, parse_problem
+from .importing import read_each, skipped_note
+from .table import check_size, text_lines
+
+_GEMM_COLUMNS = {
+    "datatype": "t", "outdatatype": "out_datatype", "transa": "transA", "transb": "transB",
+    "g": "g", "m": "m", "k": "k", "n": "n",
+}  # fmt: skip
+_CONV_COLUMNS = {
+    "inputlayout": "in_layout", "n": "batchsize", "c": "in_channels", "h": "in_h", "w": "in_w", "k": "out_channels",
+    "y": "fil_h", "x": "fil_w", "dilationh": "dilation_h", "dilationw": "dilation_w",
+    "strideh": "conv_stride_h", "stridew": "conv_stride_w", "paddingh": "pad_h", "paddingw": "pad_w",
+}  # fmt: skip
+
+Row = tuple[Problem, Config, float | None]  # no time: a database's winner
+log = logging.getLogger(__name__)
+_config = lru_cache(maxsize=65536)(parse_perf_config)
+
+
+def import_rocmlir(paths: Sequence[PathLike], device: Device, op: str | None = None) -> Dataset:
+    skipped = Counter[str]()
+    files = read_each(paths, ["*.debug", "*.tsv"], lambda path: _read(path, device, skipped))
+    rows = [row for rows in files for row in rows if op in (None, row[0].op)]
+    if len({problem.op for problem, _, _ in rows}) > 1:
+        raise InputError("the files have both GEMMs and convs: choose one with --op")
+    timed = [row for row in rows if row[2] is not None]
+    if timed and len(timed) < len(rows):
+        log.warning("ignoring %d database winners, since there are timings", len(rows) - len(timed))
+    records = Records()
+    # Each tuning run appends to a database, so a problem's last entry is the one that counts.
+    for problem, config, time_us in timed or {row[0]: row for row in rows}.values():
+        records.add(Case(device, problem), config, time_us or nan)
+    skipped_note(skipped)
+    return records.dataset(Stamp("rocmlir", winners_only=not timed, tuner_chose=bool(timed)), paths)
+
+
+def _read(path: Path, device: Device, skipped: Counter[str]) -> list[Row]:
+    check_size(path)
+    rows, header = [], None
+    for number, line in enumerate(text_lines(path), 1):
+        if not line.strip() or line.startswith("#"):
+            continue
+        cells = [cell.strip().strip('"') for cell in line.rstrip("\n").split("\t")]
+        try:
+            if {"perfconfig", "tflops"} <= set(map(str.lower, cells)) and "testvector" not in line.lower():
+                header = [cell.lower() for cell in cells]
+            elif header is not None:
+                rows.append(_debug_row(header, cells, device))
+            elif "testvector" not in line.lower():
+                rows.append(_database_row(cells, device))
+        except Unsupported as error:
+            skipped[str(error)] += 1
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
+    return rows
+
+
+def _require_arch(target: str, device: Device) -> None:
+    if not (arch := re.search(r"gfx[0-9a-z]+", target)):
+        raise InputError(f"{target!r} names no gfx arch")
+    if arch[0] != device.arch:
+        raise Unsupported(f"the entry is for {arch[0]}, not {device.arch}")
+
+
+def _debug_row(header: list[str], cells: list[str], device: Device) -> Row:
+    if not len(header) - 1 <= len(cells) <= len(header):  # an editor may trim the tab before an empty TFlops
+        raise InputError(f"{len(cells)} fields under a header of {len(header)}")
+    row = dict(zip(header, [*cells, ""]))
+    columns = _CONV_COLUMNS if "direction" in row else _GEMM_COLUMNS
+    if missing := [name for name in ("datatype", *columns) if name not in row and name != "outdatatype"]:
+        raise InputError(f"the header has no column {missing[0]}")
+    _require_arch(row.get("chip", device.arch), device)
+    values = {name: row[column] for column, name in columns.items() if column in row}
+    problem: Problem
+    if "direction" in row:
+        problem = make_conv(
+            element_type(row["datatype"], device), {**values, "forw": 1 if row["direction"] == "fwd" else 2}
+        )
+    else:
+        problem = make_gemm(values | {"scaledGemm": row.get("scaledgemm") or "false"}, device)
+    try:
+        tflops = float(row["tflops"] or nan)
+    except ValueError:
+        raise InputError(f"TFlops is {row['tflops']!r}, not a number") from None
+    time_us = 2 * prod(problem.bmnk) / tflops / 1e6 if tflops > 0 else nan
+    return problem, _config(row["perfconfig"], problem.op, device), time_us
+
+
+def _database_row(cells: list[str], device: Device) -> Row:
+    """Layouts differ in what lies before and after, but the perfConfig always follows the problem."""
+    at = next((index for index, cell in enumerate(cells[:-1]) if index and is_command_line(cell)), None)
+    if at is None:
+        raise InputError("expected a tab-separated arch, problem string and perfConfig, or a .debug header")
+    _require_arch(cells[0], device)
+    if cells[at + 1].startswith(("attn:", "gemm:")) or cells[at + 1] in ("", "None"):
+        raise Unsupported("the entry has no perfConfig, or one for attention or the Triton variant")
+    problem = parse_problem(cells[at], device)
+    return problem, _config(cells[at + 1], problem.op, device), None
+
+
+def tuning_database(entries: Iterable[tuple[str, Problem, Config]], device: Device, version: int) -> str:
+    """The four-column layout, from problem strings with their problems and configs."""
+    lines = ["# arch\tnumCUs\ttestVector\tperfConfig"]
+    for text, problem, config in entries:
+        lines.append(
+            f"{device.arch}\t{device.units}\t{text}\t{format_perf_config(config, problem.op, device, version)}"
+        )
+    return "\n".join(dict.fromkeys(lines)) + "\n"

@@ -1,0 +1,92 @@
+"""Searching for the seed table that does best on measured data, one entry at a time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import isnan, log
+
+from tqdm import tqdm
+
+from ..config import Config
+from ..dataset import Dataset, Sweep
+from ..device import Device
+from ..errors import InputError
+from ..evaluation.pickers import by_heuristic
+from ..evaluation.scoring import nearest_measured
+from ..heuristics.seeds import CLASSES, Heuristic, SeedTable
+from ..kernels import get_kernel
+from ..kernels.iree import Iree, is_contraction
+from ..kernels.triton import Triton
+
+PASSES = 4
+MAX_PROBLEMS = 2000  # of each op; more change the table little
+MIN_GAIN = 0.0005  # in the mean log efficiency, so that noise does not move an entry
+_VALUES = {"subgroups": (1, 2, 4, 8, 16), "tiles": (1, 2, 4, 8, 16, 32), "k_bits": (256, 512, 1024, 2048, 4096)}
+_TRITON_VALUES = _VALUES | {"stages": (2, 3, 4, 5, 6, 8)}
+
+
+def _seeded_kernel(dataset: Dataset) -> Iree | Triton:
+    kernel = get_kernel(dataset.stamp.kernel)
+    if dataset.stamp.winners_only or not isinstance(kernel, Iree | Triton):
+        raise InputError("seed tables are fitted to timings of the iree kernel or of Triton kernels")
+    return kernel
+
+
+def fit_seeds(dataset: Dataset, start: Heuristic = "seeds", progress: bool = False) -> SeedTable:
+    """For the iree kernel only the seeds move, since IREE fixes the rest. For Triton the cut-offs and stages do too."""
+    kernel = _seeded_kernel(dataset)
+    by_op: dict[str, list[Sweep]] = {}
+    for sweep in dataset.sweeps:
+        as_gemm = isinstance(kernel, Iree) and is_contraction(sweep.case.problem)
+        by_op.setdefault("gemm" if as_gemm else sweep.case.problem.op, []).append(sweep)
+    by_op = {op: sweeps[:: -(-len(sweeps) // MAX_PROBLEMS)] for op, sweeps in by_op.items()}
+    known: dict[tuple[Sweep, Config], float] = {}
+
+    def log_efficiency(sweep: Sweep, table: SeedTable) -> float:
+        key = sweep, kernel.propose(sweep.case.problem, sweep.case.device, table)
+        if key not in known:
+            pick = by_heuristic(dataset, table)(sweep).configs[0]
+            efficiency = sweep.efficiency_of(dataset.index.get(pick, -1))
+            if isnan(efficiency) and isinstance(kernel, Iree):  # its picks come from no fixed space
+                efficiency = sweep.efficiency_of(nearest_measured(dataset, sweep, pick))
+            known[key] = log(sweep.slowest if isnan(efficiency) else efficiency)
+        return known[key]
+
+    def quality(table: SeedTable, op: str) -> float:
+        return sum(log_efficiency(sweep, table) for sweep in by_op[op]) / len(by_op[op])
+
+    device: Device = dataset.sweeps[0].case.device
+    best = kernel.seed_table(device, start)
+    qualities = {op: quality(best, op) for op in by_op}
+    for _ in tqdm(range(PASSES), "passes", disable=not progress, leave=False):
+        before = best
+        for op, size, name in _entries(list(by_op), isinstance(kernel, Triton)):
+            for table in _variants(best, op, size, name):
+                tried = qualities | {one: quality(table, one) for one in by_op if op in (None, one)}
+                if sum(tried.values()) > sum(qualities.values()) + MIN_GAIN:
+                    best, qualities = table, tried
+        if best is before:
+            break
+    return best
+
+
+def _entries(ops: list[str], for_triton: bool) -> Iterator[tuple[str | None, str, str]]:
+    for op in ops:
+        yield from ((op, size, name) for size in CLASSES for name in (_TRITON_VALUES if for_triton else _VALUES))
+    if for_triton:
+        yield from ((None, size, "cutoff") for size in CLASSES[:3])
+        yield None, "", "split_k_fill"
+
+
+def _variants(table: SeedTable, op: str | None, size: str, name: str) -> Iterator[SeedTable]:
+    if op is not None:
+        for value in set(_TRITON_VALUES[name]) - {getattr(table.seeds[op, size], name)}:
+            yield replace(table, seeds={**table.seeds, (op, size): replace(table.seeds[op, size], **{name: value})})
+    elif name == "cutoff":
+        for factor in (0.1, 0.25, 0.5, 0.7, 1.5, 2, 4):
+            cutoffs = [
+                float(f"{cutoff * (factor if upto == size else 1):.2g}") for upto, cutoff in zip(CLASSES, table.cutoffs)
+            ]
+            if cutoffs == sorted(cutoffs):
+                yield replace(table, cutoffs=tuple(cutoffs))
+    else:
+        yield from (replace(table, split_k_fill=fill) for fill in (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0))
