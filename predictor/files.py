@@ -1,8 +1,13 @@
-"""Writing files atomically, and reading small ones once."""
+"""Finding, reading and atomically writing files."""
 
+import bz2
+import gzip
+import logging
+import lzma
 import os
 import tomllib
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, wraps
 from pathlib import Path
@@ -13,6 +18,10 @@ from .errors import InputError
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+MAX_FILE_BYTES = 2**30
+COMPRESSIONS: dict[str, Any] = {".xz": lzma.open, ".gz": gzip.open, ".bz2": bz2.open}
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -58,3 +67,41 @@ def cached_until_changed(read: Callable[[PathLike], T]) -> Callable[[PathLike], 
         return remembered(os.fspath(path), (status.st_ino, status.st_mtime_ns, status.st_size))
 
     return reader
+
+
+def check_size(path: PathLike) -> None:
+    try:
+        size = Path(path).stat().st_size
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of 1 GiB for one file")
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if its name says that it is compressed."""
+    check_size(path)
+    try:
+        with COMPRESSIONS.get(path.suffix, open)(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"{path} is truncated or unreadable: {error}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{path} unpacks to over the limit of 1 GiB")
+    return content
+
+
+def read_each(paths: Sequence[PathLike], patterns: Sequence[str], read: Callable[[Path], T]) -> Iterator[T]:
+    """Read files, and the matching files of folders. A bad file is an error if named, and a warning in a folder."""
+    for path in map(Path, paths):
+        if not path.is_dir():
+            yield read(path)
+            continue
+        found = sorted({file for pattern in patterns for file in path.rglob(pattern) if file.is_file()})
+        if not found:
+            raise InputError(f"{path} has no file named {' or '.join(patterns)}")
+        for file in found:
+            try:
+                yield read(file)
+            except InputError as error:
+                log.warning("skipped: %s", error)

@@ -32,15 +32,15 @@ def accumulators_per_lane(config: Config, subgroup_size: int) -> float:
     return config.block_m * config.block_n / (config.num_warps * subgroup_size)
 
 
-def resource_checks(config: Config, device: Device, shared_bytes: int, subgroup_size: int) -> Iterator[Check]:
+def resource_checks(config: Config, device: Device, shared_bytes: int) -> Iterator[Check]:
     """The limits of the hardware, which hold for every kernel."""
     yield Check(
         "shared memory", shared_bytes <= device.shared_bytes, f"{shared_bytes:,} bytes", f"{device.shared_bytes:,}"
     )
-    threads = config.num_warps * subgroup_size
+    threads = config.num_warps * device.subgroup_size
     yield Check("threads", threads <= device.max_threads, f"{threads} threads", f"{device.max_threads}")
     # Accumulators that fill the cap leave nothing for operands and must spill. Anything tighter loses winners.
-    accumulators, cap = accumulators_per_lane(config, subgroup_size), register_cap(device, config.num_warps)
+    accumulators, cap = accumulators_per_lane(config, device.subgroup_size), register_cap(device, config.num_warps)
     yield Check(
         "registers",
         accumulators < cap,

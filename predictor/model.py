@@ -16,7 +16,7 @@ from .config import Config
 from .device import Device
 from .errors import InputError
 from .features import SHAPE_FEATURES
-from .files import PathLike, cached_until_changed, replacing
+from .files import PathLike, cached_until_changed, check_size, replacing
 from .kernels import get_kernel
 from .kernels.base import Pool
 from .problem import Problem, Traits
@@ -27,7 +27,6 @@ FORMAT_VERSION = 1
 _ARRAYS = ("common_weights", "weights", "groups")
 SCREENING_TREES = 100
 RANGE_FACTOR = 4  # how far outside the training range a dimension may lie
-MAX_FILE_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -175,8 +174,7 @@ def _columns(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
 @cached_until_changed
 def load_model(path: PathLike) -> Model:
     """Open a model file."""
-    if Path(path).stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over the limit of 1 GiB for a model")
+    check_size(path)
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes())

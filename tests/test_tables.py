@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from predictor import Config, Gemm, InputError, predict
-from predictor.formats import table
+from predictor.files import MAX_FILE_BYTES
 from predictor.formats.datasets import load_dataset, save_dataset, to_frame
 from predictor.formats.shapes import read_shapes
 
@@ -65,7 +65,7 @@ def test_bad_shapes_files(cli, tmp_path, text, message):
 
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with open(tmp_path / "huge.csv", "wb") as file:
-        file.truncate(table.MAX_FILE_BYTES + 1)
+        file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="1 GiB"):
         read_shapes(tmp_path / "huge.csv")
 

@@ -1,4 +1,4 @@
-"""The export command: our picks, in the form that another tool takes."""
+"""Commands that turn a workload's shapes into something for another tool: export and tune-next."""
 
 import argparse
 import logging
@@ -7,10 +7,12 @@ from typing import Any
 
 from ..config import Config
 from ..device import Device, get_device
+from ..errors import InputError
 from ..files import write_text
-from ..problem import Problem
+from ..problem import Gemm, Problem
 from ..ranking import rank
 from . import options as shared
+from .output import add_format, print_rows
 
 log = logging.getLogger(__name__)
 
@@ -19,29 +21,55 @@ def add_commands(commands: Any) -> None:
     formats = commands.add_parser("export", help="Write predicted configs for another tool.")
     exporters = formats.add_subparsers(required=True, metavar="FORMAT")
 
-    _add_exporter(exporters, "iree", _iree)
+    parser = _add_exporter(exporters, "iree", _iree)
+    _add_shapes(parser)
+    shared.add_picker(parser)
+
     parser = _add_exporter(exporters, "rocmlir", _rocmlir)
+    _add_shapes(parser)
+    shared.add_picker(parser)
     parser.add_argument("--perf-config-version", type=int, choices=(2, 3, 4), default=4)
+
+    parser = _add_exporter(exporters, "hipblaslt", _hipblaslt)
+    _add_library(parser)
+    parser.add_argument("--git-version", help="the build's revision (default: from its hipblaslt-version.h)")
+
+    parser = shared.add_command(commands, "tune-next", tune_next)
+    shared.add_device(parser)
+    _add_library(parser)
+    parser.add_argument("--top", type=shared.count, default=50)
+    add_format(parser)
 
 
 def _add_exporter(exporters: Any, name: str, render: Any) -> argparse.ArgumentParser:
     parser = shared.add_command(exporters, name, render)
     parser.set_defaults(run=_export, render=render)
     shared.add_device(parser)
-    shared.add_picker(parser)
-    parser.add_argument("--shapes", required=True, metavar="FILE")
     parser.add_argument("--out", required=True, metavar="FILE")
     return parser
 
 
+def _add_shapes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--shapes", required=True, metavar="FILE")
+
+
+def _add_library(parser: argparse.ArgumentParser) -> None:
+    _add_shapes(parser)
+    shared.add_model(parser)
+    parser.add_argument(
+        "--library", default="/opt/rocm/lib/hipblaslt/library", help="hipBLASLt's tables: a file or folder"
+    )
+
+
 def _export(options: argparse.Namespace) -> None:
-    inputs = (getattr(options, name, None) for name in ("shapes", "model", "heuristic"))
+    inputs = (getattr(options, name, None) for name in ("shapes", "model", "heuristic", "library"))
     shared.refuse_overwriting(options.out, filter(None, inputs))
-    write_text(options.out, options.render(options, get_device(options.device)))
-    log.info("wrote %s%s", options.out, options.summary)
+    text, note = options.render(options, get_device(options.device))
+    write_text(options.out, text)
+    log.info("wrote %s: %s", options.out, note)
 
 
-def _picks(options: argparse.Namespace, device: Device, kernel: str) -> dict[Problem, Config]:
+def _picks(options: argparse.Namespace, device: Device, kernel: str) -> tuple[dict[Problem, Config], str]:
     from ..formats.shapes import read_shapes
 
     picks = {
@@ -49,28 +77,63 @@ def _picks(options: argparse.Namespace, device: Device, kernel: str) -> dict[Pro
         for problem in read_shapes(options.shapes, device)
     }
     sources = Counter(pick.source for pick in picks.values())
-    options.summary = ": " + ", ".join(f"{count} picks from the {source}" for source, count in sources.items())
-    return {problem: pick.config for problem, pick in picks.items()}
+    note = ", ".join(f"{count} picks from the {source}" for source, count in sources.items())
+    return {problem: pick.config for problem, pick in picks.items()}, note
 
 
-def _iree(options: argparse.Namespace, device: Device) -> str:
+def _gemms(options: argparse.Namespace, device: Device) -> list[Gemm]:
+    from ..formats.shapes import read_shapes
+
+    problems = read_shapes(options.shapes, device)
+    if len(gemms := [problem for problem in problems if isinstance(problem, Gemm)]) < len(problems):
+        raise InputError(f"{options.shapes} has convs, and hipBLASLt runs only GEMMs")
+    return gemms
+
+
+def _iree(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A tuning spec, for iree-compile --iree-codegen-tuning-spec-path."""
     from ..formats.iree_spec import tuning_spec
 
-    return tuning_spec(_picks(options, device, "iree"), device)
+    picks, note = _picks(options, device, "iree")
+    return tuning_spec(picks, device), note
 
 
-def _rocmlir(options: argparse.Namespace, device: Device) -> str:
+def _rocmlir(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A rocMLIR tuning database. Checked against its source only."""
     from ..formats.command_lines import problem_string, read_command_lines
     from ..formats.rocmlir import tuning_database
     from ..formats.shapes import has_command_lines
 
-    picks = _picks(options, device, "rocmlir")
+    picks, note = _picks(options, device, "rocmlir")
     entries = [(problem, problem_string(problem)) for problem in picks]
     if has_command_lines(options.shapes):  # the database is keyed by text, so rocMLIR's own strings are kept
         entries = [
             (problem, problem_string(problem) if "MIOpenDriver" in line else " ".join(line.split()))
             for problem, line in read_command_lines(options.shapes, device)
         ]
-    return tuning_database(((text, p, picks[p]) for p, text in entries), device, options.perf_config_version)
+    text = tuning_database(((text, p, picks[p]) for p, text in entries), device, options.perf_config_version)
+    return text, f"{note}. The format is checked against rocMLIR's source only"
+
+
+def _hipblaslt(options: argparse.Namespace, device: Device) -> tuple[str, str]:
+    """A file for HIPBLASLT_TUNING_OVERRIDE_FILE. Checked against hipBLASLt's source only."""
+    from ..formats.hipblaslt import choose_solution, git_version, override_file
+    from ..heuristics.tensile import read_tables
+
+    problems, tables = dict.fromkeys(_gemms(options, device)), read_tables([options.library], device)
+    version = options.git_version or git_version(options.library)
+    text = override_file(((p, choose_solution(tables, p, device, options.model)) for p in problems), version)
+    far = sum(rank(p, device, top=1, kernel="hipblaslt", model=options.model)[0].extrapolated for p in problems)
+    return text, f"{len(problems)} picks, {far} extrapolated. The format is checked against hipBLASLt's source only"
+
+
+def tune_next(options: argparse.Namespace) -> None:
+    """List the sizes of a workload that are most worth adding to hipBLASLt's grid."""
+    from ..evaluation.grid_gaps import grid_gaps
+    from ..heuristics.tensile import read_tables
+
+    device = get_device(options.device)
+    problems = _gemms(options, device)
+    gaps = grid_gaps(read_tables([options.library], device), problems, device, options.model)
+    log.info("%d of %d sizes are worth tuning; M and N are hipBLASLt's, column-major", len(gaps), len(set(problems)))
+    print_rows(gaps[: options.top], options.format)

@@ -28,6 +28,10 @@ def add_commands(commands: Any) -> None:
     _add_traits(_add_importer(importers, "iree-tuner", _iree_tuner))
     parser = _add_importer(importers, "rocmlir", _rocmlir)
     parser.add_argument("--op", choices=("gemm", "conv2d"), help="where the files have both")
+    parser = _add_importer(importers, "hipblaslt", _hipblaslt)
+    parser.add_argument("--dtype", help="only the tables of this family: f16 (with bf16), fp8, ...")
+    _add_importer(importers, "tensile-log", _tensile_log)
+    _add_importer(importers, "miopen", _miopen)
 
 
 def _names(text: str) -> list[str]:
@@ -85,3 +89,24 @@ def _rocmlir(options: argparse.Namespace, device: Device) -> "Dataset":
     from ..formats.rocmlir import import_rocmlir
 
     return import_rocmlir(options.files, device, options.op)
+
+
+def _hipblaslt(options: argparse.Namespace, device: Device) -> "Dataset":
+    """hipBLASLt's logic YAML, or the .dat libraries of an installed ROCm. Winners only."""
+    from ..formats.hipblaslt import import_hipblaslt
+
+    return import_hipblaslt(options.files, device, options.dtype)
+
+
+def _tensile_log(options: argparse.Namespace, device: Device) -> "Dataset":
+    """The logs of Tensile's benchmark client, or a tar archive of them."""
+    from ..formats.tensile_log import import_tensile_log
+
+    return import_tensile_log(options.files, device)
+
+
+def _miopen(options: argparse.Namespace, device: Device) -> "Dataset":
+    """MIOpen's SQLite perf-db: the winners of its implicit-GEMM forward conv."""
+    from ..formats.miopen import import_miopen
+
+    return import_miopen(options.files, device)

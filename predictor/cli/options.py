@@ -43,10 +43,17 @@ def add_kernel(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kernel", help=f"{', '.join(BUILT_IN)}, or your own (default: the file's, else triton)")
 
 
+def add_model(parser: Any) -> None:
+    parser.add_argument("--model", help="a model file (default: a shipped one)")
+
+
 def add_picker(parser: argparse.ArgumentParser) -> None:
     who = parser.add_mutually_exclusive_group()
-    who.add_argument("--model", help="a model file (default: a shipped one)")
-    who.add_argument("--heuristic", help=f"seeds (the fallback), {', '.join(table_names())}, or a .toml seed table")
+    add_model(who)
+    who.add_argument(
+        "--heuristic",
+        help=f"seeds (the fallback), {', '.join(table_names())}, a .toml seed table, or hipBLASLt's library",
+    )
 
 
 def add_problem(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """Ways to pick configs, behind one signature so that all are scored alike."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,6 +11,7 @@ from ..config import Config
 from ..dataset import Dataset, Sweep
 from ..device import Device
 from ..errors import InputError
+from ..heuristics.grid_based import Grid, blas_size
 from ..heuristics.seeds import Heuristic
 from ..kernels import BUILT_IN, get_kernel
 from ..kernels.triton import Triton
@@ -93,6 +94,21 @@ def best_single_config(training: Dataset) -> Picker:
     return pick
 
 
+def _leaders(training: Dataset, neighbours: Iterable[Sweep], sweep: Sweep) -> Answer:
+    """The neighbours' winners. Where a tuner chose the candidates: the first neighbour's order of those it shares."""
+    if not training.stamp.tuner_chose:
+        return Answer([training.configs[index] for index in dict.fromkeys(near.best for near in neighbours)][:TOP])
+    for near in neighbours:
+        if (order := _shared_by_time(near, sweep)).size:
+            return Answer([training.configs[index] for index in order[:TOP]])
+    return Answer([training.configs[sweep.configs[0]]])
+
+
+def _shared_by_time(near: Sweep, sweep: Sweep) -> np.ndarray:
+    shared = np.isin(near.configs, sweep.configs) & np.isfinite(near.times_us)
+    return near.configs[shared][near.times_us[shared].argsort(kind="stable")]
+
+
 def _place(problem: Problem) -> np.ndarray:
     return np.log2(np.array([*problem.bmnk, getattr(problem, "in_channels", 1)], float))
 
@@ -103,13 +119,32 @@ def nearest_problem(training: Dataset) -> Picker:
 
     @cache
     def places(device: Device, traits: Traits) -> np.ndarray:
-        return np.array([_place(sweep.case.problem) for sweep in alike(device, traits)])
+        return np.array([_place(sweep.case.problem) for sweep in alike(device, traits)]).T.copy()
 
     def pick(sweep: Sweep) -> Answer:
         kind = sweep.case.device, kernel.traits(sweep.case.problem)
-        order = np.argsort(((places(*kind) - _place(sweep.case.problem)) ** 2).sum(axis=1), kind="stable")
-        winners = dict.fromkeys(alike(*kind)[near].best for near in order[: 4 * TOP])
-        return Answer([training.configs[index] for index in winners][:TOP])
+        distances = ((places(*kind) - _place(sweep.case.problem)[:, None]) ** 2).sum(axis=0)
+        return _leaders(training, (alike(*kind)[near] for near in distances.argsort(kind="stable")[: 4 * TOP]), sweep)
+
+    return pick
+
+
+def grid_based(training: Dataset) -> Picker:
+    """hipBLASLt's lookup, in a table of the training problems."""
+    alike, kernel = _alike(training), get_kernel(training.stamp.kernel)
+
+    @cache
+    def grid(device: Device, traits: Traits, dtype: str) -> Grid[Sweep]:
+        sweeps = alike(device, traits)
+        own = [s for s in sweeps if s.case.problem.dtype == dtype and s.case.workload != "Equality"]
+        return Grid((blas_size(sweep.case.problem), sweep) for sweep in own or sweeps)
+
+    def pick(sweep: Sweep) -> Answer:
+        problem = sweep.case.problem
+        found = grid(sweep.case.device, kernel.traits(problem), problem.dtype).lookup(
+            blas_size(problem), lambda near: not training.stamp.tuner_chose or _shared_by_time(near, sweep).size > 0
+        )
+        return _leaders(training, [found[1]] if found else [], sweep)
 
     return pick
 
@@ -126,6 +161,8 @@ def baselines(training: Dataset) -> dict[str, Picker]:
     if isinstance(kernel, Triton):
         pickers["IREE's default seeds"] = by_heuristic(training, "iree-default")
     if training.sweeps:
+        if kernel.name == "hipblaslt":
+            pickers["GridBased lookup"] = grid_based(training)
         pickers["best single config"] = best_single_config(training)
         pickers["nearest measured problem"] = nearest_problem(training)
     return pickers

@@ -24,8 +24,7 @@ def pruning(dataset: Dataset) -> list[dict[str, Any]]:
         for index in np.unique(np.concatenate([sweep.configs for sweep in sweeps])):
             for check in kernel.checks(traits, dataset.configs[index], device):
                 failed[check.name][index] |= not check.passed
-            lanes = kernel.subgroup_size(dataset.configs[index], device)
-            failed[FLAT_RULE][index] = accumulators_per_lane(dataset.configs[index], lanes) > 256
+            failed[FLAT_RULE][index] = accumulators_per_lane(dataset.configs[index], device.subgroup_size) > 256
         for name, fails in failed.items():
             limit = limits[name]
             for sweep in sweeps:

@@ -1,14 +1,16 @@
 """Problems as rocMLIR problem strings and MIOpenDriver command lines."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from .. import dtypes
 from ..device import Device
 from ..errors import InputError
-from ..files import PathLike
+from ..files import PathLike, check_size
 from ..problem import Conv2d, Gemm, Problem
-from .table import boolean, check_size, integer, text_lines
+from .table import boolean, integer, text_lines
 
 _CONV_TYPES = {
     "conv": "f32",
@@ -129,3 +131,8 @@ def problem_string(p: Problem) -> str:
         f"-y {p.filter_h} -x {p.filter_w} -p {p.pad_h} -q {p.pad_w} -u {p.stride} -v {p.stride} "
         f"-l {p.dilation} -j {p.dilation} -m conv -g {p.groups} -t 1"
     )
+
+
+def skipped_note(reasons: Counter[str]) -> None:
+    for reason, count in reasons.most_common():
+        logging.getLogger(__name__).warning("skipped %d entries: %s", count, reason)

@@ -9,9 +9,8 @@ from ..config import Config
 from ..dataset import Case, Dataset, Records, Stamp
 from ..device import Device
 from ..errors import InputError
-from ..files import PathLike
+from ..files import PathLike, read_each
 from ..problem import Gemm
-from .importing import read_each
 from .table import boolean, integer, read_table
 
 _KNOBS = "m n k tile_m tile_n tile_k subgroup_m_cnt subgroup_n_cnt intrinsic_mn intrinsic_k subgroup_m"

@@ -12,12 +12,11 @@ from ..config import Config
 from ..dataset import Case, Dataset, Records, Stamp
 from ..device import Device
 from ..errors import InputError
-from ..files import PathLike
+from ..files import PathLike, check_size, read_each
 from ..kernels.perf_config import format_perf_config, parse_perf_config
 from ..problem import Problem
-from .command_lines import Unsupported, element_type, is_command_line, make_conv, make_gemm, parse_problem
-from .importing import read_each, skipped_note
-from .table import check_size, text_lines
+from .command_lines import Unsupported, element_type, is_command_line, make_conv, make_gemm, parse_problem, skipped_note
+from .table import text_lines
 
 _GEMM_COLUMNS = {
     "datatype": "t", "outdatatype": "out_datatype", "transa": "transA", "transb": "transB",

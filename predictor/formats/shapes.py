@@ -6,10 +6,10 @@ from itertools import islice
 
 from ..device import Device
 from ..errors import InputError
-from ..files import PathLike
+from ..files import PathLike, check_size
 from ..problem import Problem
 from .command_lines import is_command_line, read_command_lines
-from .table import PROBLEM_COLUMNS, Table, check_size, is_parquet, make_problem, read_table, text_lines
+from .table import PROBLEM_COLUMNS, Table, is_parquet, make_problem, read_table, text_lines
 
 MAX_SHAPES = 1_000_000
 

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import MISSING, dataclass, fields
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,11 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import InputError
-from ..files import PathLike
+from ..files import PathLike, check_size
 from ..problem import Conv2d, Gemm, Problem
 
 T = TypeVar("T")
-MAX_FILE_BYTES = 2**30
 MAX_ROWS = 50_000_000
 HEADER_SEARCH_LINES = 50
 PROBLEM_COLUMNS = list(dict.fromkeys(field.name for kind in (Gemm, Conv2d) for field in fields(kind)))
@@ -27,15 +25,6 @@ PROBLEM_COLUMNS = list(dict.fromkeys(field.name for kind in (Gemm, Conv2d) for f
 
 def column_name(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.strip().lower())
-
-
-def check_size(path: PathLike) -> None:
-    try:
-        size = Path(path).stat().st_size
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over the limit of 1 GiB for one file: split it")
 
 
 @dataclass

@@ -10,11 +10,9 @@ from ..config import Config
 from ..dataset import Case, Dataset, Records, Stamp
 from ..device import Device
 from ..errors import InputError
-from ..files import PathLike
+from ..files import PathLike, check_size, read_each
 from ..kernels import own_kernel_name
 from ..problem import Gemm
-from .importing import read_each
-from .table import check_size
 from .triton_config import from_meta
 
 SUFFIX = ".autotune.json"

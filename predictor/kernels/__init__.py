@@ -4,11 +4,15 @@ from functools import cache
 
 from .base import Kernel
 from .gluon import Gluon
+from .hipblaslt import Hipblaslt
 from .iree import Iree
+from .miopen import Miopen
 from .rocmlir import Rocmlir
 from .triton import Triton
 
-BUILT_IN: dict[str, Kernel] = {kernel.name: kernel for kernel in (Triton(), Iree(), Rocmlir(), Gluon())}
+BUILT_IN: dict[str, Kernel] = {
+    kernel.name: kernel for kernel in (Triton(), Iree(), Rocmlir(), Gluon(), Hipblaslt(), Miopen())
+}
 
 
 @cache

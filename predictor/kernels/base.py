@@ -25,7 +25,7 @@ class Kernel:
     splits_only_when_idle = False  # whether `features.drop_useless_splits` bounds its space
 
     def traits(self, problem: Problem) -> Traits:
-        return problem.traits
+        return problem.traits._replace(unaligned="")  # only Triton compiles other code for unaligned sizes
 
     def require(self, problem: Problem, device: Device) -> None:
         """Refuse a problem for which no config can exist."""
@@ -44,8 +44,7 @@ class Kernel:
     def checks(self, traits: Traits, config: Config, device: Device) -> Iterator[Check]:
         """Every hard limit."""
         yield from self.rules(traits, config, device)
-        shared_bytes = self.shared_bytes(traits, config, device)
-        yield from resource_checks(config, device, shared_bytes, self.subgroup_size(config, device))
+        yield from resource_checks(config, device, self.shared_bytes(traits, config, device))
 
     def is_legal(self, traits: Traits, config: Config, device: Device) -> bool:
         return all(check.passed for check in self.checks(traits, config, device))
@@ -53,9 +52,6 @@ class Kernel:
     def rules(self, traits: Traits, config: Config, device: Device) -> Iterator[Check]:
         """The kernel's own limits: legal tile and instruction shapes."""
         return iter(())
-
-    def subgroup_size(self, config: Config, device: Device) -> int:
-        return device.subgroup_size
 
     def shared_bytes(self, traits: Traits, config: Config, device: Device) -> int:
         return (config.block_m + config.block_n) * config.block_k * element_bytes(traits)

@@ -78,9 +78,6 @@ class Iree(Kernel):
     name = "iree"
     knobs = (*GEMM_KNOBS, *CONV_KNOBS)
 
-    def traits(self, problem: Problem) -> Traits:
-        return problem.traits._replace(unaligned="")  # IREE pads
-
     def runs(self, dtype: str, device: Device) -> bool:
         return device.is_amd and super().runs(dtype, device)
 

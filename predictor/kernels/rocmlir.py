@@ -27,9 +27,6 @@ class Rocmlir(Kernel):
     name = "rocmlir"
     knobs = KNOBS
 
-    def traits(self, problem: Problem) -> Traits:
-        return problem.traits._replace(unaligned="")
-
     def runs(self, dtype: str, device: Device) -> bool:
         return device.is_amd and (dtype == "f32" or super().runs(dtype, device))
 

@@ -60,6 +60,9 @@ class Triton(Kernel):
         self.name = name
         self.knobs = () if name == "triton" else None
 
+    def traits(self, problem: Problem) -> Traits:
+        return problem.traits
+
     def runs(self, dtype: str, device: Device) -> bool:
         return dtype == "f32" or super().runs(dtype, device)  # tl.dot falls back on vector arithmetic
 
