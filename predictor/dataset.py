@@ -56,6 +56,9 @@ class Sweep:
     def slowest(self) -> float:
         return float(np.fmin.reduce(self.efficiency))
 
+    def only(self, rows: np.ndarray) -> "Sweep":
+        return Sweep(self.case, self.configs[rows], self.times_us[rows], self.in_space[rows], self.skipped[rows])
+
     def efficiency_of(self, config: int) -> float:
         """NaN where the config has no measurement."""
         place = self.configs.searchsorted(config)

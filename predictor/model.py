@@ -110,7 +110,7 @@ class Model:
 
     def scores(self, shape: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Higher is better. Only differences within one problem mean anything."""
-        return score(self.trees, self._tree_columns, shape, features)
+        return score(self.trees, self.tree_columns, shape, features)
 
     def leaders(
         self, facts: np.ndarray, shape: np.ndarray, candidates: Candidates, usable: np.ndarray
@@ -118,9 +118,9 @@ class Model:
         """Rows and scores of one vector's worth of the shortlist: those that the first few trees like best."""
         rows = self.shortlist(shape, usable)
         features, (first, rest) = self.features(facts, shape, candidates, rows), self._stages
-        scores = score(first, self._tree_columns, shape, features)
+        scores = score(first, self.tree_columns, shape, features)
         kept = (-scores).argsort(kind="stable")[:LANES]
-        return rows[kept], scores[kept] + score(rest, self._tree_columns, shape, features.take(kept, axis=1))
+        return rows[kept], scores[kept] + score(rest, self.tree_columns, shape, features.take(kept, axis=1))
 
     @cached_property
     def _stages(self) -> tuple[Trees, Trees]:
@@ -135,7 +135,7 @@ class Model:
         return {config: index for index, config in enumerate(self.configs)}
 
     @cached_property
-    def _tree_columns(self) -> np.ndarray:
+    def tree_columns(self) -> np.ndarray:
         return _columns(self.header.features, all_names(self.header.knobs))
 
     @cached_property
@@ -205,7 +205,7 @@ def _is_consistent(model: Model) -> bool:
     forest, (edges, splits, values) = model.forest, model.trees
     inner = np.flatnonzero(forest.nodes[:, 0] >= 0)
     return (
-        edges.shape == (len(model._tree_columns), BINS)
+        edges.shape == (len(model.tree_columns), BINS)
         and splits.dtype == np.uint8
         and splits.flags.c_contiguous
         and splits.shape[2:] == (INTERLEAVED, 3)

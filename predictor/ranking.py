@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,55 +34,69 @@ class Prediction:
     efficiency: float | None = None  # predicted, as a share of the first pick's speed; only from models of timings
 
 
+class _Query(NamedTuple):
+    problem: Problem
+    traits: Traits
+    device: Device
+    kernel: Kernel
+    top: int
+    given: tuple[Config, ...] | None
+    split_k: bool
+    max_configs: int | None
+
+
 def predict(
     problem: Problem, device: DeviceLike, *, kernel: str | None = None, model: ModelLike | None = None,
-    heuristic: str | Path | None = None,
+    heuristic: str | Path | None = None, max_configs: int | None = None,
 ) -> Prediction:  # fmt: skip
     """The best config for a problem: the first of `rank`, remembered."""
     if heuristic is not None:  # it may name a file that changes
         return rank(problem, device, top=1, kernel=kernel, model=model, heuristic=heuristic)[0]
-    return _remembered(problem, get_device(device), kernel, opened(model))
+    return _remembered(problem, get_device(device), kernel, opened(model), max_configs)
 
 
 @lru_cache(maxsize=65536)
-def _remembered(problem: Problem, device: Device, kernel: str | None, model: Model | None) -> Prediction:
-    return rank(problem, device, top=1, kernel=kernel, model=model)[0]
+def _remembered(
+    problem: Problem, device: Device, kernel: str | None, model: Model | None, max_configs: int | None
+) -> Prediction:
+    return rank(problem, device, top=1, kernel=kernel, model=model, max_configs=max_configs)[0]
 
 
 def rank(
     problem: Problem, device: DeviceLike, *, top: int = 5, kernel: str | None = None, model: ModelLike | None = None,
-    heuristic: Heuristic | Path | None = None,
-    candidates: Iterable[Config] | None = None, split_k: bool = True,
+    heuristic: Heuristic | Path | None = None, candidates: Iterable[Config] | None = None, split_k: bool = True,
+    max_configs: int | None = None,
 ) -> list[Prediction]:  # fmt: skip
     """Up to `top` configs that pass the hard limits, best first.
 
     `kernel` is the model's own, or "triton". Without `model`, a shipped one answers if there is one for the device.
     `heuristic` forces a heuristic: "seeds", a named seed table or a `.toml` file. `candidates` are the only
-    configs to consider. Without them, `split_k=False` leaves out the configs that split K.
+    configs to consider. Without them, `split_k=False` leaves out the configs that split K, and `max_configs` holds
+    a model to its most useful configs for this dtype, layout and alignment.
     """
     if not isinstance(problem, Gemm | Conv2d):
         raise InputError(f"the problem must be a Gemm or a Conv2d, not {type(problem).__name__}")
-    top, device, model = whole_number("top", top), get_device(device), opened(model)
+    device, model = get_device(device), opened(model)
     if model is not None and heuristic is not None:
         raise InputError("give a model or a heuristic, not both")
     runner = choose_kernel(kernel, model)
     runner.require(problem, device)
-    traits = runner.traits(problem)
     given = None if candidates is None else tuple(dict.fromkeys(candidates))
     if given is not None and not all(isinstance(config, Config) for config in given):
         raise InputError("candidates must be predictor.Config objects")
+    budget = None if max_configs is None else whole_number("max_configs", max_configs)
+    query = _Query(problem, runner.traits(problem), device, runner, whole_number("top", top), given, split_k, budget)
 
-    heuristic = str(heuristic) if isinstance(heuristic, Path) else heuristic
     reason: str | None = "the heuristic was asked for"
     if heuristic is None:
-        model, reason = choose_model(problem, traits, device, runner, model)
+        model, reason = choose_model(problem, query.traits, device, runner, model)
         if model is not None:
-            if picks := _by_model(problem, traits, device, runner, model, given, top, split_k, reason):
+            if picks := _by_model(query, model, reason):
                 return picks
             reason = "none of the model's candidates passes the limits"
         if not runner.has_heuristic:
             raise InputError(f"{reason}, and the {runner.name} kernel has no heuristic to fall back on")
-    configs = _by_heuristic(problem, traits, device, runner, heuristic or "seeds", given, top, split_k)
+    configs = _by_heuristic(query, str(heuristic) if isinstance(heuristic, Path) else heuristic or "seeds")
     return [Prediction(config, "heuristic", device.name, reason) for config in configs]
 
 
@@ -135,16 +150,17 @@ def usable_rows(kernel: Kernel, facts: np.ndarray, pool: Pool, split_k: bool = T
     return usable
 
 
-def _by_model(
-    problem: Problem, traits: Traits, device: Device, kernel: Kernel, model: Model,
-    given: tuple[Config, ...] | None, top: int, split_k: bool, reason: str | None,
-) -> list[Prediction]:  # fmt: skip
+def _by_model(query: _Query, model: Model, reason: str | None) -> list[Prediction]:
+    problem, traits, device, kernel, top, given, split_k, budget = query
     facts = features.describe(problem, device)
     shape = features.of_shape(facts)
     candidates = model.candidates(traits, device, given)
     pool = candidates.pool
     if given is None:
         usable = usable_rows(kernel, facts, pool, split_k)
+        if budget is not None:
+            members = pool.members[(pool.legal & ((pool.matrix[:, 5] == 1) | split_k))[pool.members]]
+            usable[members[budget:]] = False
         tiers = [model.leaders(facts, shape, candidates, usable)]
         usable[tiers[0][0]] = False
     else:
@@ -167,10 +183,8 @@ def _by_model(
     return picks
 
 
-def _by_heuristic(
-    problem: Problem, traits: Traits, device: Device, kernel: Kernel, heuristic: Heuristic,
-    given: tuple[Config, ...] | None, top: int, split_k: bool,
-) -> list[Config]:  # fmt: skip
+def _by_heuristic(query: _Query, heuristic: Heuristic) -> list[Config]:
+    problem, traits, device, kernel, top, given, split_k, _ = query
     if given is not None:
         pool = Pool(kernel, traits, device, given)
         usable = pool.legal

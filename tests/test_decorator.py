@@ -108,6 +108,14 @@ def test_it_borrows_without_split_k_and_says_so_once(small, caplog):
     assert caplog.text.count("borrows the triton kernel's, without split-K") == 1
 
 
+def test_a_budget_bounds_the_compiles(small):
+    fake = Replayed(small)
+    kernel = fake.decorated(max_configs=3, top_k=2)
+    for sweep in small.sweeps:
+        fake.call(kernel, sweep)
+    assert len(set(fake.launched)) == 3
+
+
 def test_top_k_keeps_the_fastest_and_remembers_it(small):
     for sweep in small.sweeps[:10]:
         fake = Replayed(small)

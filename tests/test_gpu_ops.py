@@ -33,6 +33,11 @@ def test_one_shape_at_two_alignments():
         assert_close(matmul(a, b), a.double() @ b.double())
 
 
+def test_a_budget_of_one_config():
+    a, b = OPERANDS["linear"]()
+    assert_close(matmul(a, b, max_configs=1), a.double() @ b.double())
+
+
 def test_float32_keeps_its_precision():
     a, b = random(40, 64, dtype=torch.float32), random(64, 48, dtype=torch.float32)
     assert_close(matmul(a, b), a.double() @ b.double(), 1e-6)

@@ -26,10 +26,12 @@ def test_import(cli, tmp_path):
     path, line = tmp_path / "gfx942130.db", "import miopen {} --device mi300x --out {}"
     with closing(sqlite3.connect(path)) as database:
         database.executescript(f"""
-            CREATE TABLE config (id, layout, data_type, batchsize, in_h, in_w, in_channels, out_channels, fil_h, fil_w, pad_h);
+            CREATE TABLE config (id, layout, data_type, batchsize, in_h, in_w,
+                in_channels, out_channels, fil_h, fil_w, pad_h);
             CREATE TABLE perf_db (solver, config, params);
             INSERT INTO config VALUES (1, 'NCHW', 'FP16', 8, 14, 12, 96, 48, 3, 1, 1);
-            INSERT INTO perf_db VALUES ('{SOLVER}', 1, 'fwd,nhwc,fp16,0,1,128,32,16,32,32,8,1,1,2,1,0,0,2,0'), ('Other', 1, '');
+            INSERT INTO perf_db VALUES ('{SOLVER}', 1,
+                'fwd,nhwc,fp16,0,1,128,32,16,32,32,8,1,1,2,1,0,0,2,0'), ('Other', 1, '');
         """)
     cli(line, path, tmp_path / "out.parquet")
     dataset = load_dataset(tmp_path / "out.parquet")

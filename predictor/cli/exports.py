@@ -9,6 +9,7 @@ from ..config import Config
 from ..device import Device, get_device
 from ..errors import InputError
 from ..files import write_text
+from ..model import load_model, shipped_models
 from ..problem import Gemm, Problem
 from ..ranking import rank
 from . import options as shared
@@ -33,6 +34,10 @@ def add_commands(commands: Any) -> None:
     parser = _add_exporter(exporters, "hipblaslt", _hipblaslt)
     _add_library(parser)
     parser.add_argument("--git-version", help="the build's revision (default: from its hipblaslt-version.h)")
+
+    parser = _add_exporter(exporters, "c", _c)
+    shared.add_model(parser)
+    parser.add_argument("--op", choices=("gemm", "conv2d"), help="only this one of the shipped models")
 
     parser = shared.add_command(commands, "tune-next", tune_next)
     shared.add_device(parser)
@@ -125,6 +130,16 @@ def _hipblaslt(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     text = override_file(((p, choose_solution(tables, p, device, options.model)) for p in problems), version)
     far = sum(rank(p, device, top=1, kernel="hipblaslt", model=options.model)[0].extrapolated for p in problems)
     return text, f"{len(problems)} picks, {far} extrapolated. The format is checked against hipBLASLt's source only"
+
+
+def _c(options: argparse.Namespace, device: Device) -> tuple[str, str]:
+    """One C header with no dependencies, distilled from the models."""
+    from ..learning.c_header import c_header
+
+    ops = [options.op] if options.op else ["gemm", "conv2d"]
+    shipped = [model for op in ops for model in shipped_models(device.arch, "triton", op)]
+    text = c_header([load_model(options.model)] if options.model else shipped, device, progress=True)
+    return text, f"{len(text) / 1000:.0f} KB"
 
 
 def tune_next(options: argparse.Namespace) -> None:

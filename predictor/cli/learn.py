@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from ..files import write_text
-from ..model import load_model
+from ..model import load_model, shipped_models
+from ..ranking import opened
 from . import options as shared
 
 if TYPE_CHECKING:
@@ -46,6 +47,10 @@ def _add_data(parser: argparse.ArgumentParser, how_many: str) -> None:
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--max-configs", type=shared.count, metavar="N", help="predict within the best set of N configs"
+    )
+    parser.add_argument("--base", metavar="MODEL", help="adapt this model, or with 'shipped' the H100's, to the data")
     parser.add_argument("--quick", action="store_true", help="fewer trees: a little less accurate, and far sooner")
 
 
@@ -55,24 +60,27 @@ def _load(options: argparse.Namespace) -> "Dataset":
     return load_dataset(*(options.datasets or bundled_datasets()), device=options.device, kernel=options.kernel)
 
 
-def _trainer(options: argparse.Namespace) -> Any:
+def _trainer(options: argparse.Namespace, dataset: "Dataset") -> Any:
     from ..learning.training import train
 
-    return partial(train, seed=options.seed, quick=options.quick, progress=True)
+    base = options.base
+    if base == "shipped":
+        base = shipped_models("sm_90", "triton", dataset.sweeps[0].case.problem.op)[0]
+    settings = {name: getattr(options, name) for name in ("seed", "quick", "max_configs")}
+    return partial(train, **settings, base=opened(base), progress=True)
 
 
 def train(options: argparse.Namespace) -> None:
     """Train a model, and print how it does on held-out problems."""
     from ..evaluation.metrics import held_out_lines
-    from ..learning.training import check_trainable
 
     dataset, out = _load(options), Path(options.out)
-    check_trainable(dataset.usable())
     shared.refuse_overwriting(options.out, options.datasets)
+    trainer = _trainer(options, dataset)
+    trainer(dataset).save(out)
     log.info("%s", dataset.summary())
-    _trainer(options)(dataset).save(out)
     log.info("wrote %s; refitting without a fifth of the problems, to score it", out)
-    print("\n".join(held_out_lines(dataset.usable(), _trainer(options))))
+    print("\n".join(held_out_lines(dataset.usable(), trainer, trainer.keywords["base"])))
 
 
 def evaluate(options: argparse.Namespace) -> None:
@@ -85,7 +93,8 @@ def evaluate(options: argparse.Namespace) -> None:
         raise InputError(f"--out {out} is a file: name a folder")
     model = load_model(options.model) if options.model else None
     options.kernel = options.kernel or (model and model.header.kernel)
-    metrics = evaluate(_load(options), model or _trainer(options), options.cross_validate)
+    dataset = _load(options)
+    metrics = evaluate(dataset, model or _trainer(options, dataset), options.cross_validate)
     log.info("%s", metrics["data"]["summary"])
     write_text(out / "metrics.json", json.dumps(metrics, allow_nan=False))
     print(terminal_text(metrics))

@@ -2,27 +2,31 @@
 
 import argparse
 import logging
+import sys
 from collections import Counter
 from dataclasses import asdict
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
-from .. import features
 from ..compilers import Usage
 from ..config import FIELDS, Config
 from ..device import Device, get_device, known_devices
 from ..errors import InputError
+from ..explain import quantities, removed
+from ..features import MEMORY_LATENCY_US
 from ..kernels import get_kernel
-from ..kernels.base import Pool
-from ..model import load_model, shipped_folder
+from ..model import shipped_folder
 from ..problem import Problem, problem_row
-from ..ranking import Prediction, check, rank
+from ..ranking import Prediction, check, choose_kernel, opened, rank
 from . import options as shared
 from .output import add_format, print_rows
 
 log = logging.getLogger(__name__)
+_EXPLAINED = ("waves", "last_wave_fill", "padding", "occupancy", "k_steps", "overlap_us")
+_LEGEND = (
+    "efficiency: predicted, as a share of the first pick's speed. padding: work done over work needed. "
+    "occupancy: workgroups that fit on one unit, estimated. overlap_us: compute that hides each load."
+)
 
 
 def add_commands(commands: Any) -> None:
@@ -30,7 +34,9 @@ def add_commands(commands: Any) -> None:
     shared.add_device(parser)
     shared.add_kernel(parser)
     shared.add_picker(parser)
-    parser.add_argument("--top", type=shared.count, default=1, help="configs for each problem")
+    parser.add_argument("--top", type=shared.count, help="configs for each problem (default: 1)")
+    parser.add_argument("--max-configs", type=shared.count, metavar="N", help="hold the model to its N most useful")
+    parser.add_argument("--explain", action="store_true", help="show the leaders, and what decided among them")
     parser.add_argument("--shapes", metavar="FILE", help="a table of problems")
     add_format(parser)
     shared.add_problem(parser)
@@ -63,24 +69,31 @@ def _problems(options: argparse.Namespace, device: Device) -> list[Problem]:
 
 def predict(options: argparse.Namespace) -> None:
     """Predict configs for one problem or a shapes file."""
-    device = get_device(options.device)
-    problems = _problems(options, device)
-    model = options.model and load_model(options.model)
-    rows, notes = [], Counter[str]()
+    device, model = get_device(options.device), opened(options.model)
+    problems, kernel = _problems(options, device), choose_kernel(options.kernel, model)
+    how = {"top": options.top or (5 if options.explain else 1), "kernel": options.kernel, "model": model}
+    how |= {"heuristic": options.heuristic, "max_configs": options.max_configs}
+    rows, removals, notes = [], [], Counter[str]()
     for problem in problems:
         try:
-            picks = rank(
-                problem, device, top=options.top, kernel=options.kernel, model=model, heuristic=options.heuristic
-            )
+            picks = rank(problem, device, **how)
         except InputError as error:
             raise InputError(f"{problem}: {error}" if options.shapes else error) from None
         rows += [_row(problem, place, pick, options.format) for place, pick in enumerate(picks, 1)]
+        if options.explain:
+            values = quantities(problem, device, kernel, [pick.config for pick in picks])
+            for row, pick, value in zip(rows[-len(picks) :], picks, values):
+                row["efficiency"] = pick.efficiency and round(pick.efficiency, 3)
+                row |= {name: round(value[name], 2) for name in _EXPLAINED}
+            removals.append(f"{problem}: {removed(problem, device, kernel, model)}")
         if picks[0].reason and not options.heuristic:
             notes[f"{'extrapolated' if picks[0].extrapolated else picks[0].source}: {picks[0].reason}"] += 1
     shared.announce_device(options.device)
     for note, times in notes.most_common(10):
         log.warning("%s%s", note, f" ({times:,} of {len(problems):,} problems)" if options.shapes else "")
     print_rows(rows, options.format)
+    if options.explain:
+        print(*removals, _LEGEND, sep="\n", file=sys.stdout if options.format == "table" else sys.stderr)
 
 
 def _row(problem: Problem, place: int, pick: Prediction, style: str) -> dict[str, Any]:
@@ -116,12 +129,10 @@ def check_config(options: argparse.Namespace) -> int:
 
 
 def _overlap(kernel: str, problem: Problem, config: Config, device: Device) -> str:
-    pool = Pool(get_kernel(kernel), get_kernel(kernel).traits(problem), device, [config])
-    column = features.of_configs(features.describe(problem, device), pool.matrix, np.array([0]))[:, 0]
-    value = dict(zip(features.CONFIG_FEATURES, column))
+    (value,) = quantities(problem, device, get_kernel(kernel), [config])
     return (
         f"overlap: each load is hidden behind {value['overlap_iterations']:g} iterations of compute, "
-        f"{value['overlap_us']:.2f} us at the peak rate, against an assumed latency of {features.MEMORY_LATENCY_US} us"
+        f"{value['overlap_us']:.2f} us at the peak rate, against an assumed latency of {MEMORY_LATENCY_US} us"
     )
 
 

@@ -11,7 +11,7 @@ from ..problem import Conv2d, Gemm, Problem
 MAX_ELEMENTS = 2**29  # of one tensor
 
 
-def _size(random: Random, low: int, high: int, aligned: bool | None = True) -> int:
+def random_size(random: Random, low: int, high: int, aligned: bool | None = True) -> int:
     """A multiple of 16, no multiple of 16, or with None whatever comes."""
     size = round(math.exp(random.uniform(math.log(low), math.log(high))))
     if aligned:
@@ -23,9 +23,9 @@ def _size(random: Random, low: int, high: int, aligned: bool | None = True) -> i
 
 def _gemms(random: Random, macs: tuple[float, float] = (2e6, 4e11), aligned: bool = True) -> Iterator[Problem]:
     while True:
-        m = _size(random, 1, 65536, random.choice((True, None, None)))
-        n, k = _size(random, 16, 65536, aligned), _size(random, 16, 65536, aligned)
-        batch = _size(random, 2, 256, None) if random.random() < 0.15 else 1
+        m = random_size(random, 1, 65536, random.choice((True, None, None)))
+        n, k = random_size(random, 16, 65536, aligned), random_size(random, 16, 65536, aligned)
+        batch = random_size(random, 2, 256, None) if random.random() < 0.15 else 1
         if macs[0] <= batch * m * n * k <= macs[1] and batch * max(m * n, m * k, n * k) <= MAX_ELEMENTS:
             yield Gemm(m, n, k, batch=batch, trans_b=True)
 
@@ -36,13 +36,22 @@ def _convs(random: Random, aligned: bool = True) -> Iterator[Problem]:
             (True, True) if aligned else random.choice([(False, True)] * 2 + [(True, False), (False, False)])
         )
         is_stem = not in_aligned and random.random() < 0.3
-        side, taps = _size(random, *((96, 640) if is_stem else (7, 256)), None), random.choice((1, 1, 3, 3, 3, 5, 7))
+        side, taps = (
+            random_size(random, *((96, 640) if is_stem else (7, 256)), None),
+            random.choice((1, 1, 3, 3, 3, 5, 7)),
+        )
         conv = Conv2d(
-            batch=2 ** random.randrange(9), in_h=side, in_w=random.choice((side, side, _size(random, 7, 256, None))),
-            in_channels=3 if is_stem else _size(random, 8, 2048, in_aligned),
-            out_channels=_size(random, 8, 256 if is_stem else 2048, out_aligned),
-            filter_h=taps, filter_w=taps, stride=random.choice((1, 1, 2)), pad_h=taps // 2, pad_w=taps // 2,
-        )  # fmt: skip
+            batch=2 ** random.randrange(9),
+            in_h=side,
+            in_w=random.choice((side, side, random_size(random, 7, 256, None))),
+            in_channels=3 if is_stem else random_size(random, 8, 2048, in_aligned),
+            out_channels=random_size(random, 8, 256 if is_stem else 2048, out_aligned),
+            filter_h=taps,
+            filter_w=taps,
+            stride=random.choice((1, 1, 2)),
+            pad_h=taps // 2,
+            pad_w=taps // 2,
+        )
         _, m, n, k = conv.bmnk
         if 2e6 <= m * n * k <= (1e11 if aligned else 2e10) and m * max(n, conv.in_channels * 4) <= MAX_ELEMENTS:
             yield conv

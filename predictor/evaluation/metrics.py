@@ -74,7 +74,7 @@ def evaluate(dataset: Dataset, model: Model | Callable[[Dataset], Model], every_
     }
 
 
-def held_out_lines(dataset: Dataset, train: Callable[[Dataset], Model]) -> Iterator[str]:
+def held_out_lines(dataset: Dataset, train: Callable[[Dataset], Model], base: Model | None) -> Iterator[str]:
     """The short evaluation that ends a training run."""
     splits = (dataset.split(fold) for fold in range(FOLDS))
     training, test = next(((a, b) for a, b in splits if len(a.sweeps) >= MIN_PROBLEMS and b.sweeps), (None, None))
@@ -82,6 +82,10 @@ def held_out_lines(dataset: Dataset, train: Callable[[Dataset], Model]) -> Itera
         yield "no held-out score: the data has too few problems, or too few distinct layers, to hold any out"
         return
     every = {"model": pickers.by_model(dataset, train(training)), **pickers.baselines(training)}
+    if base is not None:
+        every["the base, unadapted"] = pickers.by_model(dataset, base)
+        if seen := sum(dataset.group(sweep.case.problem) in base.groups for sweep in test.sweeps):
+            yield f"the base trained on the layers of {seen} of these problems, which flatters both models"
     what = "agreement on tile, block_k, warps and stages" if dataset.stamp.winners_only else "efficiency"
     for name in test.device_names:
         part = test.subset(sweep for sweep in test.sweeps if sweep.case.device.name == name)

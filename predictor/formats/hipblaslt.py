@@ -66,8 +66,11 @@ def choose_solution(tables: Sequence[Table], problem: Gemm, device: Device, mode
         raise InputError(f"the library has no .dat table for {problem} with {problem.out_dtype} output")
     for pick in rank(problem, device, top=10_000, kernel="hipblaslt", model=model):
         usable = {
-            one for table in tables for one in table.solutions if one.config == pick.config and one.index and one.passes(problem)
-        }  # fmt: skip
+            one
+            for table in tables
+            for one in table.solutions
+            if one.config == pick.config and one.index and one.passes(problem)
+        }
         if wins := [entry for table in tables for entry in table.entries if entry[1] in usable]:
             return min(wins, key=lambda entry: sum(ln(a / b) ** 2 for a, b in zip(entry[0], size)))[1]
     raise InputError(f"no solution in the library has one of the model's configs and accepts {problem}")

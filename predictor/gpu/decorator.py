@@ -49,6 +49,7 @@ class autotune:
     knobs: Mapping[str, Sequence[int]] = field(default_factory=dict)  # further meta-parameters; the first value leads
     top_k: int = 1  # time this many and keep the fastest; 1 times nothing
     model: ModelLike | None = None  # the kernel's own; without one it borrows the shipped `triton` model
+    max_configs: int | None = None  # bounds the configs, and so the compiles, for each dtype, layout and alignment
     record: PathLike | None = None  # add every timing to this dataset
     key: Sequence[str] = ()  # further arguments whose change calls for a new pick
     reset_to_zero: Sequence[str] | None = None
@@ -151,6 +152,7 @@ class Tuned(KernelInterface):
         picks = rank(
             problem, device, top=options.top_k + max(SPARES, len(self._given)), model=self._model,
             candidates=None if options.configs is None else self._given, split_k=not self._borrows,
+            max_configs=options.max_configs,
         )  # fmt: skip
         if picks[0].source == "heuristic":
             self._say(f"the seed heuristic picks: {picks[0].reason}")

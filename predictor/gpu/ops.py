@@ -50,27 +50,40 @@ class _Plan:
 
 
 def matmul(
-    a: torch.Tensor, b: torch.Tensor, *, model: ModelLike | None = None, config: Config | None = None
-) -> torch.Tensor:
+    a: torch.Tensor, b: torch.Tensor, *, model: ModelLike | None = None, max_configs: int | None = None,
+    config: Config | None = None,
+) -> torch.Tensor:  # fmt: skip
     """`a @ b` with the predicted config, or with `config`. For `nn.Linear`, pass `x` and `weight.T`.
 
     `a` is [..., M, K], and `b` is [K, N] or has the same batch. Operands that are neither contiguous nor transposed
-    are copied. fp8 gives bf16.
+    are copied. fp8 gives bf16. `max_configs` bounds the configs, and so the compiles, for each dtype, layout and
+    alignment.
     """
     plan = _plan_matmul(
-        a.shape, a.stride(), b.shape, b.stride(), a.dtype, b.dtype, a.device, b.device, opened(model), config
+        a.shape,
+        a.stride(),
+        b.shape,
+        b.stride(),
+        a.dtype,
+        b.dtype,
+        a.device,
+        b.device,
+        opened(model),
+        max_configs,
+        config,
     )
     return plan.run(a.contiguous() if plan.copy_a else a, b.contiguous() if plan.copy_b else b)
 
 
 def conv2d(
     x: torch.Tensor, weight: torch.Tensor, *, stride: int | Sequence[int] = 1, padding: int | Sequence[int] = 0,
-    dilation: int | Sequence[int] = 1, groups: int = 1, model: ModelLike | None = None, config: Config | None = None,
+    dilation: int | Sequence[int] = 1, groups: int = 1, model: ModelLike | None = None,
+    max_configs: int | None = None, config: Config | None = None,
 ) -> torch.Tensor:  # fmt: skip
     """`torch.nn.functional.conv2d` with no bias. Tensors that are not channels-last are copied."""
     steps = (_pair("stride", stride), _pair("padding", padding), _pair("dilation", dilation), groups)
     plan = _plan_conv(
-        x.shape, weight.shape, steps, x.dtype, weight.dtype, x.device, weight.device, opened(model), config
+        x.shape, weight.shape, steps, x.dtype, weight.dtype, x.device, weight.device, opened(model), max_configs, config
     )
     return plan.run(
         x.contiguous(memory_format=torch.channels_last), weight.contiguous(memory_format=torch.channels_last)
@@ -107,10 +120,18 @@ def _common_dtype(a: torch.dtype, b: torch.dtype, a_place: torch.device, b_place
     return dtypes.canonical(a)
 
 
-def _launches(problem: Problem, place: torch.device, model: ModelLike | None, config: Config | None) -> list[Launch]:
+def _launches(
+    problem: Problem, place: torch.device, model: ModelLike | None, max_configs: int | None, config: Config | None
+) -> list[Launch]:
     require_runnable(problem, config.split_k if config else 1)
     picks = rank(
-        problem, device_of(place), top=SPARES, kernel="triton", model=model, candidates=[config] if config else None
+        problem,
+        device_of(place),
+        top=SPARES,
+        kernel="triton",
+        model=model,
+        candidates=[config] if config else None,
+        max_configs=max_configs,
     )
     return [Launch(problem, pick.config) for pick in picks]
 

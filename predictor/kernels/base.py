@@ -84,7 +84,7 @@ class Pool:
         knobs: Sequence[str] = (), members: Sequence[int] | np.ndarray | None = None,
     ) -> None:  # fmt: skip
         self.configs = configs
-        self.members = range(len(configs)) if members is None else members
+        self.members = np.arange(len(configs)) if members is None else np.array(members, np.int64)
         self.legal = np.zeros(len(configs), np.bool_)
         self.matrix = np.ones((len(configs), 8 + len(knobs)))  # as `features.of_configs` reads it
         for index in self.members:

@@ -15,14 +15,18 @@ from ..kernels import get_kernel
 from ..kernels.base import Pool
 from ..model import Header, Model
 from ..problem import Traits, whole_number
+from ..ranking import ModelLike, opened
 from ..shortlist import Forest, shortlist
+from .adapting import adapt
 from .boosting import Recipe, Rows, bin_edges, fit_booster, read_trees, stacked, to_bins
+from .budget import FLOOR, greedy_order
 from .calibrating import Calibrator
 from .forest import grow_forest
 from .targets import merit_matrix, merits, row_weights
 
 MIN_PROBLEMS = 10
 CROSS_FITS = 4
+BUDGET_ORDER = 256  # how many of each kind's candidates are ordered for `max_configs`
 QUICK = Recipe(trees=200, learning_rate=0.15, leaves=63, shortlist_size=32, other_rows=8)
 
 
@@ -35,9 +39,30 @@ def check_trainable(dataset: Dataset) -> None:
             raise InputError(f"a model serves one {what}, but the data has {' and '.join(sorted(values))}")
 
 
-def train(dataset: Dataset, *, seed: int = 0, quick: bool = False, progress: bool = False) -> Model:
-    """A model of all the dataset's problems. The same data and seed give the same model."""
-    return fit(dataset, QUICK if quick else Recipe(), whole_number("seed", seed, least=0), progress)
+def train(
+    dataset: Dataset, *, seed: int = 0, quick: bool = False, max_configs: int | None = None,
+    base: ModelLike | None = None, progress: bool = False,
+) -> Model:  # fmt: skip
+    """A model of all the dataset's problems. The same data and seed give the same model.
+
+    `max_configs` holds it to the best set of so many configs. `base` is a model to adapt, in place of a new one.
+    """
+    dataset, seed = dataset.usable(), whole_number("seed", seed, least=0)
+    check_trainable(dataset)
+    if (base := opened(base)) is not None:
+        if max_configs is not None:
+            raise InputError("an adapted model keeps its base's configs: limit them when you predict")
+        return adapt(base, dataset, seed, progress)
+    if max_configs is not None:
+        dataset = _within_budget(dataset, whole_number("max_configs", max_configs))
+    return fit(dataset, QUICK if quick else Recipe(), seed, progress)
+
+
+def _within_budget(dataset: Dataset, count: int) -> Dataset:
+    members = np.unique(np.concatenate([sweep.configs[sweep.in_space] for sweep in dataset.sweeps]))
+    best = greedy_order(merit_matrix(dataset, FLOOR), members, dataset.matrix[:, 5] > 1, count)[:count]
+    sweeps = (sweep.only(np.isin(sweep.configs, best)) for sweep in dataset.sweeps)
+    return dataset.subset(sweep for sweep in sweeps if len(sweep.configs))
 
 
 def fit(dataset: Dataset, recipe: Recipe, seed: int = 0, progress: bool = False) -> Model:
@@ -105,6 +130,9 @@ def fit(dataset: Dataset, recipe: Recipe, seed: int = 0, progress: bool = False)
     )
     trees = read_trees(booster, edges, recipe.leaves)
     forest, (common, weights) = grow_forest(shapes, votes, seed), calibrator.fit(np.ones(len(cases), bool))
+    cover, splits_k = merit_matrix(dataset, FLOOR), dataset.matrix[:, 5] > 1
+    for number, (traits, members) in enumerate(spaces.items()):
+        spaces[traits] = greedy_order(cover[np.array(kinds) == number], np.array(members, int), splits_k, BUDGET_ORDER)
     return Model(header, dataset.configs, spaces, forest, trees, common, weights, np.unique(groups))
 
 
@@ -124,16 +152,7 @@ def _with_candidates(dataset: Dataset) -> tuple[Dataset, dict[Traits, list[int]]
         new = renumbered[sweep.configs]
         ran = sweep.in_space & (np.isfinite(sweep.times_us) | dataset.stamp.winners_only)
         spaces[kernel.traits(sweep.case.problem)][new[ran]] = True
-        by = new.argsort()
-        sweeps.append(
-            replace(
-                sweep,
-                configs=new[by],
-                times_us=sweep.times_us[by],
-                in_space=sweep.in_space[by],
-                skipped=sweep.skipped[by],
-            )
-        )
+        sweeps.append(replace(sweep, configs=new).only(new.argsort()))
     renamed = replace(dataset, configs=[dataset.configs[old] for old in order], sweeps=sweeps)
     return renamed, {traits: np.flatnonzero(members).tolist() for traits, members in sorted(spaces.items())}
 
