@@ -1,4 +1,10 @@
-"""Predicts the best tile, subgroup and pipeline config of a GPU GEMM or convolution."""
+"""Predicts the best tile, subgroup and pipeline config of a GPU GEMM or convolution.
+
+The names in `__all__`, and those of `predictor.gpu`, are the public API. Every other module may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from .config import Config
 from .device import Device, get_device
@@ -7,8 +13,22 @@ from .model import Model, load_model
 from .problem import Conv2d, Gemm
 from .ranking import Prediction, check, predict, rank
 
+if TYPE_CHECKING:
+    from .evaluation.report import evaluate
+    from .formats.datasets import load_dataset
+    from .learning.training import train
+
 __version__ = "0.1.0"
 __all__ = [
     "Config", "Conv2d", "Device", "Gemm", "InputError", "Model", "Prediction",
-    "check", "get_device", "load_model", "predict", "rank",
+    "check", "evaluate", "get_device", "load_dataset", "load_model", "predict", "rank", "train",
 ]  # fmt: skip
+
+# These need pandas and LightGBM, which prediction does not, so they load at first use.
+_HOMES = {"load_dataset": ".formats.datasets", "train": ".learning.training", "evaluate": ".evaluation.report"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -13,7 +13,7 @@ from .config import Config
 from .device import Device
 from .errors import InputError
 from .kernels.base import numbers
-from .problem import FOLDS, TEST_FOLD, Problem, group_hash
+from .problem import FOLDS, TEST_FOLD, Problem, group_hash, problem_row
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,36 @@ class Dataset:
             + (f"{skipped:,} skipped as slow, " if skipped else "")
             + f"{self.merged_rows:,} repeated rows merged"
         )
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each problem and config, with the columns of a dataset file."""
+        sweeps = self.sweeps
+        if len({sweep.case.problem.op for sweep in sweeps}) > 1:
+            raise InputError("one table cannot hold both GEMMs and convs")
+        with_peers = any(sweep.case.peers_timed for sweep in sweeps)
+        cases = pd.DataFrame(
+            {"device": case.device.name, "workload": case.workload, **problem_row(case.problem)}
+            | {"vendor_time_us": case.vendor_time_us, "baseline_time_us": case.baseline_time_us}
+            | ({"peers_timed": case.peers_timed} if with_peers else {})
+            for case in (sweep.case for sweep in sweeps)
+        ).dropna(axis=1, how="all")
+        cases = cases.astype(dict.fromkeys(cases.select_dtypes(exclude=["number", "bool"]), "category"))
+        configs = pd.DataFrame(config.as_dict() for config in self.configs)
+        configs = configs.astype({name: "Int32" if configs[name].hasnans else "int32" for name in configs})
+
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([getattr(sweep, name) for sweep in sweeps])
+
+        case_rows = np.repeat(np.arange(len(sweeps)), [len(sweep.configs) for sweep in sweeps])
+        parts = (cases.iloc[case_rows], configs.iloc[joined("configs")])
+        frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+        if not self.stamp.winners_only:
+            frame["time_us"] = joined("times_us").astype(np.float32)
+        if not joined("in_space").all():
+            frame["origin"] = pd.Categorical.from_codes(joined("in_space").astype(int), ["peer", "space"])
+        if joined("skipped").any():
+            frame["skipped"] = joined("skipped")
+        return frame
 
     @property
     def device_names(self) -> list[str]:

@@ -7,7 +7,7 @@ from conftest import CONFIG_COLUMNS, DATA
 
 from predictor import Config, predict
 from predictor.evaluation import pickers
-from predictor.evaluation.metrics import evaluate
+from predictor.evaluation.metrics import compute_metrics
 from predictor.evaluation.pickers import Answer
 from predictor.evaluation.scoring import average, score
 from predictor.formats.datasets import load_dataset
@@ -15,7 +15,7 @@ from predictor.learning.training import train
 
 
 def test_the_figure_is_what_predict_gets_by_plain_arithmetic(small, recorded):
-    (result,) = evaluate(small, partial(train, quick=True))["results"]
+    (result,) = compute_metrics(small, partial(train, quick=True))["results"]
     training, test = small.split()
     model, ratios = train(training, quick=True), []
     for problem in (sweep.case.problem for sweep in test.sweeps):

@@ -8,7 +8,7 @@ import pytest
 
 from predictor import Config, Gemm, InputError, predict
 from predictor.files import MAX_FILE_BYTES
-from predictor.formats.datasets import load_dataset, save_dataset, to_frame
+from predictor.formats.datasets import load_dataset, save_dataset
 from predictor.formats.shapes import read_shapes
 
 CLEAN = "m,n,k,dtype,trans_b\n32,4096,4096,bf16,true\n7,100,64,f16,false\n"
@@ -113,7 +113,7 @@ def test_the_device_must_be_named_once(tmp_path, small_file):
 
 def test_a_dataset_survives_parquet_and_csv(small, tmp_path):
     save_dataset(small, tmp_path / "again.parquet")
-    pd.testing.assert_frame_equal(to_frame(load_dataset(tmp_path / "again.parquet")), to_frame(small))
-    to_frame(small).to_csv(tmp_path / "again.csv", sep=";", decimal=",", index=False)
+    pd.testing.assert_frame_equal(load_dataset(tmp_path / "again.parquet").to_frame()(small))
+    small.to_frame().to_csv(tmp_path / "again.csv", sep=";", decimal=",", index=False)
     again = load_dataset(tmp_path / "again.csv")
-    assert np.allclose(to_frame(again).time_us, to_frame(small).time_us)
+    assert np.allclose(again.to_frame().time_us(small).time_us)

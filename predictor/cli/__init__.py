@@ -6,6 +6,7 @@ Commands import pandas, LightGBM and the GPU libraries when they run, so that `p
 import argparse
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -31,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     try:
         options = parser.parse_args(arguments)
+        options.command = shlex.join(["predictor", *(sys.argv[1:] if arguments is None else arguments)])
         return options.run(options) or 0
     except BrokenPipeError:  # as in `predictor predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

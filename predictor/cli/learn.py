@@ -1,20 +1,22 @@
-"""Commands that read datasets: train, evaluate and fit-seeds."""
+"""Commands that read datasets: train, evaluate, compare and fit-seeds."""
 
 import argparse
-import json
 import logging
+import math
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from ..files import write_text
+from ..heuristics.seeds import table_names
 from ..model import load_model, shipped_models
 from ..ranking import opened
 from . import options as shared
 
 if TYPE_CHECKING:
     from ..dataset import Dataset
+    from ..evaluation.scoring import Scores
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +33,32 @@ def add_commands(commands: Any) -> None:
     who = parser.add_mutually_exclusive_group()
     who.add_argument("--model", help="score this model on every problem, and do not refit")
     who.add_argument("--cross-validate", action="store_true", help="hold out each fifth in turn; for small datasets")
-    parser.add_argument("--out", required=True, metavar="DIR")
+    parser.add_argument("--out", required=True, metavar="DIR", help="for metrics.json and report.html")
+
+    parser = shared.add_command(commands, "compare", compare)
+    parser.add_argument(
+        "a", metavar="A", help=f"a model file, shipped, a .toml seed table, seeds, {', '.join(table_names())}"
+    )
+    parser.add_argument("b", metavar="B", help="the same; the one that is to replace A")
+    _add_data(parser, "+")
+    parser.add_argument(
+        "--threshold", type=_percent, default=2, metavar="PERCENT", help="for any size class (default: 2)"
+    )
+    parser.add_argument(
+        "--worst-threshold", type=_percent, default=math.inf, metavar="PERCENT", help="for any one problem"
+    )
+    parser.add_argument("--format", choices=("table", "markdown"), default="table")
 
     parser = shared.add_command(commands, "fit-seeds", fit_seeds)
     _add_data(parser, "+")
     parser.add_argument("--start", default="seeds", metavar="HEURISTIC", help="the table to start from and to beat")
     parser.add_argument("--out", default="seeds.toml", metavar="FILE.toml", help="(default: seeds.toml)")
+
+
+def _percent(text: str) -> float:
+    if not text.removesuffix("%").replace(".", "", 1).isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a percentage from 0 up, not {text!r}")
+    return float(text.removesuffix("%"))
 
 
 def _add_data(parser: argparse.ArgumentParser, how_many: str) -> None:
@@ -47,11 +69,11 @@ def _add_data(parser: argparse.ArgumentParser, how_many: str) -> None:
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--quick", action="store_true", help="fewer trees: a little less accurate, and far sooner")
     parser.add_argument(
         "--max-configs", type=shared.count, metavar="N", help="predict within the best set of N configs"
     )
-    parser.add_argument("--base", metavar="MODEL", help="adapt this model, or with 'shipped' the H100's, to the data")
-    parser.add_argument("--quick", action="store_true", help="fewer trees: a little less accurate, and far sooner")
+    parser.add_argument("--base", metavar="MODEL", help="adapt this model to the data; 'shipped' is the H100's")
 
 
 def _load(options: argparse.Namespace) -> "Dataset":
@@ -60,52 +82,80 @@ def _load(options: argparse.Namespace) -> "Dataset":
     return load_dataset(*(options.datasets or bundled_datasets()), device=options.device, kernel=options.kernel)
 
 
-def _trainer(options: argparse.Namespace, dataset: "Dataset") -> Any:
-    from ..learning.training import train
-
+def _training(options: argparse.Namespace, dataset: "Dataset") -> dict[str, Any]:
     base = options.base
     if base == "shipped":
         base = shipped_models("sm_90", "triton", dataset.sweeps[0].case.problem.op)[0]
     settings = {name: getattr(options, name) for name in ("seed", "quick", "max_configs")}
-    return partial(train, **settings, base=opened(base), progress=True)
+    return settings | {"base": opened(base), "progress": True}
 
 
 def train(options: argparse.Namespace) -> None:
     """Train a model, and print how it does on held-out problems."""
     from ..evaluation.metrics import held_out_lines
+    from ..learning.training import train
 
-    dataset, out = _load(options), Path(options.out)
     shared.refuse_overwriting(options.out, options.datasets)
-    trainer = _trainer(options, dataset)
-    trainer(dataset).save(out)
+    dataset = _load(options)
+    settings = _training(options, dataset)
+    train(dataset, **settings).save(options.out)
     log.info("%s", dataset.summary())
-    log.info("wrote %s; refitting without a fifth of the problems, to score it", out)
-    print("\n".join(held_out_lines(dataset.usable(), trainer, trainer.keywords["base"])))
+    log.info("wrote %s; refitting without a fifth of the problems, to score it", options.out)
+    print("\n".join(held_out_lines(dataset.usable(), partial(train, **settings), settings["base"])))
 
 
 def evaluate(options: argparse.Namespace) -> None:
-    """Score a model against the baselines on held-out problems (default: all bundled data)."""
-    from ..evaluation.metrics import evaluate
+    """Score a model against the baselines on held-out problems (default: all bundled data), and write a report."""
+    from ..evaluation.report import evaluate
     from ..evaluation.summary import terminal_text
 
-    out = Path(options.out)
-    if out.is_file():
-        raise InputError(f"--out {out} is a file: name a folder")
-    model = load_model(options.model) if options.model else None
+    model = opened(options.model)
     options.kernel = options.kernel or (model and model.header.kernel)
     dataset = _load(options)
-    metrics = evaluate(dataset, model or _trainer(options, dataset), options.cross_validate)
-    log.info("%s", metrics["data"]["summary"])
-    write_text(out / "metrics.json", json.dumps(metrics, allow_nan=False))
-    print(terminal_text(metrics))
+    how = {"model": model, "cross_validate": options.cross_validate, "command": options.command}
+    print(terminal_text(evaluate(dataset, options.out, **how, **_training(options, dataset))))
+    log.info("%s\nwrote metrics.json and report.html in %s", dataset.summary(), options.out)
+
+
+def _scores(dataset: "Dataset", picker: str) -> tuple["Scores", int]:
+    """A picker's scores, and how many of the problems it trained on."""
+    from ..evaluation.pickers import by_heuristic, by_model
+    from ..evaluation.scoring import score
+
+    if picker != "shipped" and (picker.endswith(".toml") or not (Path(picker).suffix or Path(picker).is_file())):
+        return score(dataset, list(map(by_heuristic(dataset, picker), dataset.sweeps)), baseline=True), 0
+    model = None if picker == "shipped" else load_model(picker)
+    kinds = {(sweep.case.device.arch, dataset.stamp.kernel, sweep.case.problem.op) for sweep in dataset.sweeps}
+    models = [model] if model else [one for kind in kinds for one in shipped_models(*kind)]
+    groups = {group for one in models for group in one.groups.tolist()}
+    seen = sum(dataset.group(sweep.case.problem) in groups for sweep in dataset.sweeps)
+    return score(dataset, list(map(by_model(dataset, model), dataset.sweeps))), seen
+
+
+def compare(options: argparse.Namespace) -> int:
+    """Compare two pickers problem by problem. Exits 1 if B is slower than A past a threshold."""
+    from ..evaluation.compare import Comparison
+
+    dataset = _load(options).usable()
+    if not dataset.sweeps:
+        raise InputError("no problem in the data has a result")
+    (old, old_seen), (new, new_seen) = (_scores(dataset, picker) for picker in (options.a, options.b))
+    comparison = Comparison(dataset, (options.a, options.b), old, new)
+    print(comparison.text(markdown=options.format == "markdown"), end="\n\n")
+    for label, seen in (("A", old_seen), ("B", new_seen)):
+        if seen:
+            print(
+                f"{label} trained on the layers of {seen:,} of these problems: its figures are optimistic.", end="\n\n"
+            )
+    failures = comparison.failures(options.threshold / 100, options.worst_threshold / 100)
+    print(f"FAIL: {'; '.join(failures)}." if failures else f"PASS: no size class loses over {options.threshold:g}%.")
+    return int(bool(failures))
 
 
 def fit_seeds(options: argparse.Namespace) -> None:
     """Search for the seed table that does best on four fifths of a dataset, and score it on the rest."""
     from ..evaluation.compare import Comparison
-    from ..evaluation.pickers import by_heuristic
-    from ..evaluation.scoring import score
-    from ..learning.seed_search import fit_seeds
+    from ..evaluation.seed_search import fit_seeds
 
     if not options.out.endswith(".toml"):
         raise InputError("--out must end in .toml, which is how --heuristic knows a file")
@@ -113,7 +163,7 @@ def fit_seeds(options: argparse.Namespace) -> None:
     if len(training.sweeps) < 10 or not test.sweeps:
         raise InputError("too few problems to fit seeds on and hold some out")
     table = fit_seeds(training, options.start, progress=True)
-    scores = (score(test, list(map(by_heuristic(test, one), test.sweeps)), True) for one in (options.start, table))
-    comparison = Comparison(test, (options.start, f"{options.out}, on held-out problems"), *scores)
+    old, _ = _scores(test, options.start)
     write_text(options.out, table.to_toml())
-    print(comparison.text())
+    names = (options.start, f"{options.out}, on held-out problems")
+    print(Comparison(test, names, old, _scores(test, options.out)[0]).text())

@@ -29,10 +29,23 @@ class Comparison:
         old, new = (average(self.dataset, scores.first[members]) for scores in (self.old, self.new))
         return old - new if self.dataset.stamp.winners_only else old / new - 1
 
+    def losses(self) -> np.ndarray:
+        """The same for each problem."""
+        old, new = self.old.first, self.new.first
+        return old - new if self.dataset.stamp.winners_only else old / new - 1
+
+    def failures(self, class_threshold: float, problem_threshold: float) -> list[str]:
+        """Classes are judged one by one, since an average hides a class that got slower."""
+        losses = {name: self.loss(members) for name, members in self.classes().items() if name != "all"}
+        found = [f"{name} loses {loss:.1%}" for name, loss in losses.items() if loss > class_threshold]
+        if count := (self.losses() > problem_threshold).sum():
+            found.append(f"{count} problems lose over {problem_threshold:.0%}")
+        return found
+
     def text(self, markdown: bool = False) -> str:
         dataset, (old, new) = self.dataset, (self.old.first, self.new.first)
         timed, safe = not dataset.stamp.winners_only, _escaped if markdown else str
-        losses = old / new - 1 if timed else old - new
+        losses = self.losses()
         worse, better = losses > SLOWER - 1, (new / old - 1 if timed else -losses) > SLOWER - 1
         rows = [
             [

@@ -1,7 +1,7 @@
 """An evaluation: every picker on the same held-out problems, as the numbers of `metrics.json`."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from importlib.metadata import version
@@ -20,7 +20,7 @@ from ..problem import FOLDS, SIZE_CLASSES, TEST_FOLD, size_class
 from . import pickers
 from .pickers import Answer
 from .pruning import pruning
-from .scoring import Scores, agreement, average, distribution, gain, score, score_timed_lists
+from .scoring import SLOWER, Scores, agreement, average, distribution, gain, score, score_timed_lists
 
 PEER_NAMES = {
     "inductor": "Inductor's max-autotune list",
@@ -41,7 +41,9 @@ BREAKDOWNS: dict[str, Callable[[Case], str]] = {
 }
 
 
-def evaluate(dataset: Dataset, model: Model | Callable[[Dataset], Model], every_fold: bool = False) -> dict[str, Any]:
+def compute_metrics(
+    dataset: Dataset, model: Model | Callable[[Dataset], Model], every_fold: bool = False
+) -> dict[str, Any]:
     """Score a model, or a way to train one, beside the baselines.
 
     A way to train is refitted without the test fifth and scored on it, or with `every_fold` on each fifth in turn.
@@ -160,27 +162,25 @@ def _compare_pickers(test: Dataset, answers: dict[str, list[Answer]]) -> dict[st
     return {
         "pickers": rows,
         "strongest_baseline": strongest,
-        "breakdowns": {title: _breakdown(test, scores, label) for title, label in BREAKDOWNS.items()},
+        "breakdowns": {title: _breakdown(test, scores, strongest, label) for title, label in BREAKDOWNS.items()},
         "per_problem": _per_problem(test, scores),
     }
 
 
-def _breakdown(test: Dataset, scores: dict[str, Scores], label: Callable[[Case], str]) -> list[dict[str, Any]]:
-    members = defaultdict(list)
-    for index, sweep in enumerate(test.sweeps):
-        members[label(sweep.case)].append(index)
-    order = sorted(members, key=lambda group: (SIZE_CLASSES.index(group) if group in SIZE_CLASSES else 0, group))
-    return [
-        {"group": group, "problems": len(members[group])}
-        | {
-            "means": {
-                name: average(test, part)
-                for name, one in scores.items()
-                if np.isfinite(part := one.first[members[group]]).any()
-            }
-        }
-        for group in order
-    ]
+def _breakdown(
+    test: Dataset, scores: dict[str, Scores], rival: str | None, label: Callable[[Case], str]
+) -> list[dict[str, Any]]:
+    labels = np.array([label(sweep.case) for sweep in test.sweeps], object)
+    worse = scores[rival or "model"].first > scores["model"].first * SLOWER
+    rows = []
+    for group in sorted(set(labels), key=lambda name: (SIZE_CLASSES.index(name) if name in SIZE_CLASSES else 0, name)):
+        members = labels == group
+        parts = {name: one.first[members] for name, one in scores.items()}
+        means = {name: average(test, part) for name, part in parts.items() if np.isfinite(part).any()}
+        rows.append(
+            {"group": group, "problems": int(members.sum()), "worse": int(worse[members].sum()), "means": means}
+        )
+    return rows
 
 
 def _per_problem(test: Dataset, scores: dict[str, Scores]) -> dict[str, Any]:

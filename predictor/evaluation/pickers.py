@@ -36,14 +36,14 @@ def _ranked(dataset: Dataset, sweep: Sweep, **how: object) -> list[Prediction]:
     return rank(sweep.case.problem, sweep.case.device, top=TOP, candidates=candidates, **how)  # type: ignore[arg-type]
 
 
-def by_model(dataset: Dataset, model: Model) -> Picker:
-    """What `rank` returns, fallback and all."""
+def by_model(dataset: Dataset, model: Model | None) -> Picker:
+    """What `rank` returns, fallback and all. With no model, the shipped ones answer."""
 
     def pick(sweep: Sweep) -> Answer:
         try:
             picks = _ranked(dataset, sweep, model=model, kernel=dataset.stamp.kernel)
         except InputError as error:
-            if model.header.kernel != dataset.stamp.kernel:
+            if model is None or model.header.kernel != dataset.stamp.kernel:
                 raise
             return Answer([], str(error))
         return Answer([pick.config for pick in picks], picks[0].reason if picks[0].source == "heuristic" else None)

@@ -6,6 +6,11 @@ from tabulate import tabulate
 
 from .scoring import AGREEMENT
 
+GROUPS = {
+    "layer": "all problems with one (N, K), or one conv layer at any batch, on any device",
+    "cell": "all problems with one (M, N)",
+    "sorted": "all problems with the same three dimensions in any order",
+}
 AGREEMENT_TITLES = dict(
     zip(
         (*AGREEMENT, "exact", "tile_and_depth_in_top_3_tiles"),
@@ -41,6 +46,15 @@ def picker_table(result: dict[str, Any], winners_only: bool) -> tuple[list[str],
         for name, row in (result["pickers"] | result["references"]).items()
     ]
     return ["efficiency", "problems", *columns.values(), "unmeasured"], rows
+
+
+def answer(result: dict[str, Any], winners_only: bool) -> str:
+    """To "should I switch?": no more than the interval allows, and never yes on problems that the model has seen."""
+    if result["strongest_baseline"] is None or result["trained_on"]:
+        return "Cannot tell"
+    low, high = result["pickers"][result["strongest_baseline"]]["model_gain"]["interval"]
+    even = 0 if winners_only else 1
+    return "Yes" if low > even else "No" if high < even else "Too close to call"
 
 
 def verdict(result: dict[str, Any], winners_only: bool) -> str:

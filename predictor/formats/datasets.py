@@ -20,7 +20,7 @@ from ..device import Device, DeviceLike, get_device, known_devices
 from ..errors import InputError
 from ..files import PathLike, replacing
 from ..kernels import get_kernel
-from ..problem import Problem, problem_row
+from ..problem import Problem
 from .shapes import refuse_misspelled_columns
 from .table import PROBLEM_COLUMNS, Table, boolean, column_name, integer, make_problem, read_table
 
@@ -132,40 +132,9 @@ def _add_rows(records: Records, table: Table, stamp: Stamp, knobs: list[str] | N
     records.extend(case_ids[case_codes], config_ids[config_codes], numbers("time_us"), in_space, flags("skipped"))
 
 
-def to_frame(dataset: Dataset) -> pd.DataFrame:
-    """A row for each problem and config, with the columns of a dataset file."""
-    sweeps = dataset.sweeps
-    if len({sweep.case.problem.op for sweep in sweeps}) > 1:
-        raise InputError("one table cannot hold both GEMMs and convs")
+def save_dataset(dataset: Dataset, path: PathLike) -> None:
     if clash := [knob for knob in dataset.knobs if column_name(knob) in _COLUMNS]:
         raise InputError(f"the knob {clash[0]} has the name of one of a dataset's own columns: rename it")
-    with_peers = any(sweep.case.peers_timed for sweep in sweeps)
-    cases = pd.DataFrame(
-        {"device": case.device.name, "workload": case.workload, **problem_row(case.problem)}
-        | {"vendor_time_us": case.vendor_time_us, "baseline_time_us": case.baseline_time_us}
-        | ({"peers_timed": case.peers_timed} if with_peers else {})
-        for case in (sweep.case for sweep in sweeps)
-    ).dropna(axis=1, how="all")
-    cases = cases.astype(dict.fromkeys(cases.select_dtypes(exclude=["number", "bool"]), "category"))
-    configs = pd.DataFrame(config.as_dict() for config in dataset.configs)
-    configs = configs.astype({name: "Int32" if configs[name].hasnans else "int32" for name in configs})
-
-    def joined(name: str) -> np.ndarray:
-        return np.concatenate([getattr(sweep, name) for sweep in sweeps])
-
-    case_rows = np.repeat(np.arange(len(sweeps)), [len(sweep.configs) for sweep in sweeps])
-    parts = (cases.iloc[case_rows], configs.iloc[joined("configs")])
-    frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
-    if not dataset.stamp.winners_only:
-        frame["time_us"] = joined("times_us").astype(np.float32)
-    if not joined("in_space").all():
-        frame["origin"] = pd.Categorical.from_codes(joined("in_space").astype(int), ["peer", "space"])
-    if joined("skipped").any():
-        frame["skipped"] = joined("skipped")
-    return frame
-
-
-def save_dataset(dataset: Dataset, path: PathLike) -> None:
     listed = {device.name for device in known_devices()}
     devices = {sweep.case.device for sweep in dataset.sweeps}
     stamp = {
@@ -174,7 +143,7 @@ def save_dataset(dataset: Dataset, path: PathLike) -> None:
         "knobs": dataset.knobs,
         "devices": {device.name: asdict(device) for device in devices if device.name not in listed or device.bare_arch},
     }
-    table = pa.Table.from_pandas(to_frame(dataset), preserve_index=False)
+    table = pa.Table.from_pandas(dataset.to_frame(), preserve_index=False)
     with replacing(path) as scratch:
         pq.write_table(table.replace_schema_metadata({_STAMP_KEY: json.dumps(stamp)}), scratch, compression="zstd")
 

@@ -10,12 +10,12 @@ from ..config import Config
 from ..dataset import Dataset, Sweep
 from ..device import Device
 from ..errors import InputError
-from ..evaluation.pickers import by_heuristic
-from ..evaluation.scoring import nearest_measured
 from ..heuristics.seeds import CLASSES, Heuristic, SeedTable
 from ..kernels import get_kernel
 from ..kernels.iree import Iree, is_contraction
 from ..kernels.triton import Triton
+from .pickers import by_heuristic
+from .scoring import nearest_measured
 
 PASSES = 4
 MAX_PROBLEMS = 2000  # of each op; more change the table little

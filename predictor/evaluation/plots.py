@@ -1,0 +1,127 @@
+"""The report's plots, drawn from one result of `metrics.json`. The colours are Okabe and Ito's, for colour-blind readers."""
+
+import io
+from collections.abc import Callable
+from itertools import cycle
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from .scoring import SLOWER
+from .summary import AGREEMENT_TITLES
+
+Result = dict[str, Any]
+BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#999999"
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, "font.size": 9, "legend.fontsize": 8,
+    "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "font.family": "sans-serif",
+}  # fmt: skip
+
+
+def svg(draw: Callable[[Axes, Result], None], result: Result) -> str:
+    with matplotlib.rc_context(STYLE):
+        figure, text = Figure((4.8, 3.6), layout="constrained"), io.StringIO()
+        draw(figure.subplots(), result)
+        figure.savefig(text, format="svg", dpi=170, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _styles(result: Result) -> dict[str, dict[str, Any]]:
+    """Lines differ in their dashes as well as in colour."""
+    others = zip(cycle(("#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")), cycle(("--", ":", "-.")))
+    leading = {"model": (BLUE, "-"), result["strongest_baseline"]: (VERMILION, "-")}
+    chosen = {name: leading.get(name) or next(others) for name in result["pickers"]}
+    return {
+        name: {"color": colour, "linestyle": dashes, "linewidth": 2 if name in leading else 1.2, "label": name}
+        for name, (colour, dashes) in chosen.items()
+    }
+
+
+def _legend_below(axes: Axes, columns: int = 2) -> None:
+    axes.figure.legend(loc="outside lower center", ncols=columns)
+
+
+def _values(result: Result, picker: str) -> np.ndarray:
+    return np.array(result["per_problem"]["scores"][picker], float)
+
+
+def means(axes: Axes, result: Result) -> None:
+    rows = sorted(result["pickers"].items(), key=lambda item: item[1]["mean"])
+    for place, (name, row) in enumerate(rows):
+        colour = {"model": BLUE, result["strongest_baseline"]: VERMILION}.get(name, GREY)
+        axes.barh(place, row["mean"], color=colour, height=0.7)
+        axes.plot(row["interval"], [place, place], color="black", linewidth=1.2)
+        axes.text(
+            0.015, place, f"{row['mean']:.3f}", va="center", color="black" if colour == GREY else "white", clip_on=True
+        )
+    axes.set_yticks(range(len(rows)), [name for name, _ in rows])
+    axes.set(xlim=(0, 1.02), xlabel="agreement" if "agreement" in rows[0][1] else "efficiency (1 = exhaustive search)")
+    if ceiling := result["references"].get("noise ceiling"):
+        axes.axvline(ceiling["mean"], color="black", linestyle=":", label=f"noise ceiling, {ceiling['mean']:.3f}")
+        _legend_below(axes)
+
+
+def distribution(axes: Axes, result: Result) -> None:
+    for name, style in _styles(result).items():
+        values, shares = _values(result, name), np.linspace(0, 1, 201)
+        axes.plot(shares, np.nanquantile(values, shares), **style)
+    axes.set(xlim=(0, 1), ylim=(None, 1.01), xlabel="problems, worst first", ylabel="efficiency")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    _legend_below(axes)
+
+
+def agreement_levels(axes: Axes, result: Result) -> None:
+    levels = list(AGREEMENT_TITLES)[:4]
+    for name, style in _styles(result).items():
+        shares = [result["pickers"][name]["agreement"][level] for level in levels]
+        axes.plot([AGREEMENT_TITLES[level] for level in levels], shares, marker="o", **style)
+    axes.set(ylim=(0, 1.02), ylabel="first picks that match the winner")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend_below(axes)
+
+
+def shape_map(axes: Axes, result: Result, against_k: bool = False) -> None:
+    batch, m, n, k = np.array(result["per_problem"]["bmnk"], float).T
+    x, y = (batch * m * n, k) if against_k else (batch * m, n)
+    ours, theirs = _values(result, "model"), _values(result, result["strongest_baseline"])
+    wins, losses = ours > theirs * SLOWER, theirs > ours * SLOWER
+    size = np.clip(12000 / len(x), 4, 18)
+    for chosen, label, style in (
+        (~wins & ~losses & ~np.isnan(theirs), "even", {"color": "#cccccc", "s": size * 0.6}),
+        (wins, "model wins", {"color": BLUE, "s": size, "alpha": 0.55}),
+        (
+            losses,
+            "model loses",
+            {"color": VERMILION, "s": size * 2.2, "marker": "v"},
+        ),  # last, so that nothing hides them
+    ):
+        axes.scatter(x[chosen], y[chosen], label=f"{label} ({chosen.sum():,})", linewidths=0, rasterized=True, **style)  # type: ignore[arg-type]
+    axes.set(
+        xscale="log", yscale="log", xlabel="outputs" if against_k else "M x batch", ylabel="K" if against_k else "N"
+    )
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(lambda value, _: f"{value:g}")
+        axis.set_minor_formatter(lambda *_: "")
+    _legend_below(axes, 3)
+
+
+def timing_curve(axes: Axes, result: Result) -> None:
+    for name, style in _styles(result).items():
+        row = result["pickers"][name]
+        if row["timings"]:
+            axes.plot(row["timings"], row["mean"], marker="s", **style | {"linestyle": "none"})
+        else:
+            axes.plot(range(1, len(row["curve"]) + 1), row["curve"], **style)
+    axes.set(xlabel="configs timed, in the picker's order", ylabel="best of them", xticks=[1, 3, 5, 8, 12, 16, 20])
+    _legend_below(axes)
+
+
+def importance(axes: Axes, result: Result) -> None:
+    top = sorted(result["importance"].items(), key=lambda item: item[1])[-14:]
+    axes.barh([name for name, _ in top], [share for _, share in top], color=BLUE)
+    axes.set(xlabel="share of the trees' gain")
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))

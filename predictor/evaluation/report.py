@@ -1,0 +1,62 @@
+"""An evaluation's two files: `metrics.json`, and `report.html`, which shows nothing that the first does not hold."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from ..dataset import Dataset
+from ..errors import InputError
+from ..files import PathLike, write_text
+from ..learning.training import train
+from ..ranking import ModelLike, opened
+from . import plots, summary
+from .metrics import compute_metrics
+
+WORST_SHOWN = 40  # by efficiency, and as many again by their loss against the strongest baseline
+
+
+def evaluate(
+    dataset: Dataset, out: PathLike, *, model: ModelLike | None = None, cross_validate: bool = False,
+    command: str = "", **training: Any,
+) -> dict[str, Any]:  # fmt: skip
+    """Score a model beside the baselines, write `metrics.json` and `report.html` into `out`, and return the metrics.
+
+    Without `model`, one is trained without the test fifth, by `train` with the further keywords, and scored on that
+    fifth; with `cross_validate`, on each fifth in turn. `command` is what the page shows as the way to reproduce it.
+    """
+    if Path(out).is_file():
+        raise InputError(f"{out} is a file: name a folder for the report")
+    metrics = compute_metrics(dataset, opened(model) or partial(train, **training), cross_validate)
+    metrics["command"] = command
+    page = render(metrics)
+    write_text(Path(out, "metrics.json"), json.dumps(metrics, allow_nan=False))
+    write_text(Path(out, "report.html"), page)
+    return metrics
+
+
+def render(metrics: dict[str, Any]) -> str:
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    helpers = {"plots": plots, "summary": summary, "worst": _worst, "partial": partial}
+    return pages.get_template("report.html.jinja").render(
+        metrics=metrics, timed=not metrics["data"]["winners_only"], **helpers
+    )
+
+
+def _worst(result: dict[str, Any]) -> list[dict[str, Any]]:
+    columns = result["per_problem"]
+    ours, theirs = (
+        np.array(columns["scores"][name], float) for name in ("model", result["strongest_baseline"] or "model")
+    )
+    chosen = {*ours.argsort(kind="stable")[:WORST_SHOWN], *(ours - theirs).argsort(kind="stable")[:WORST_SHOWN]}
+    return [
+        {name: values[index] for name, values in columns.items() if name != "scores"}
+        | {"score": ours[index], "rival": None if np.isnan(theirs[index]) else theirs[index]}
+        for index in sorted(chosen, key=lambda index: (ours[index], -np.nan_to_num(theirs[index]), index))
+        if ours[index] < 1
+    ]

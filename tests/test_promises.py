@@ -1,0 +1,60 @@
+"""What a release fixed stays fixed. Add to the files in `stored/`, and never rewrite one."""
+
+import ast
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+
+import predictor
+from predictor import Gemm, load_dataset, rank
+
+STORED = Path(__file__).with_name("stored")
+# From the bottom up. A module may import from its own layer and those before it.
+LAYERS = [
+    "errors files dtypes problem config device limits features calibration trees shortlist",
+    "heuristics",
+    "kernels",
+    "model ranking explain dataset",
+    "formats",
+    "compilers",
+    "collection gpu",
+    "learning",
+    "evaluation",
+    "cli __init__ __main__",
+]
+
+
+def test_a_format_1_dataset_opens_whole():
+    dataset, expected = load_dataset(STORED / "format-1.parquet"), json.loads((STORED / "format-1.json").read_text())
+    assert dataset.summary() == expected["summary"]
+    frame = dataset.to_frame()
+    assert json.loads(frame.head(1).to_json(orient="records")) == expected["first row"]
+    assert frame.time_us.sum() == pytest.approx(expected["total time_us"])
+
+
+def test_a_format_1_model_ranks_as_it_did():
+    for entry in json.loads((STORED / "format-1.json").read_text())["picks"]:
+        picks = rank(Gemm(**entry["problem"]), "h200", model=STORED / "format-1.model", top=3)
+        assert [pick.config.as_dict() for pick in picks] == entry["configs"]
+        assert [pick.efficiency for pick in picks] == pytest.approx(entry["efficiencies"], abs=1e-3)
+
+
+def test_released_functions_keep_their_arguments():
+    for name, arguments in json.loads((STORED / "api-0.1.json").read_text()).items():
+        assert list(inspect.signature(getattr(predictor, name)).parameters)[: len(arguments)] == arguments
+
+
+def test_imports_point_toward_the_vocabulary():
+    level = {name: number for number, layer in enumerate(LAYERS) for name in layer.split()}
+    for path in (ROOT / "predictor").rglob("*.py"):
+        parts = path.relative_to(ROOT / "predictor").with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                targets = [node.module.partition(".")[0]] if node.module else [alias.name for alias in node.names]
+                assert all(level[one] <= level[parts[0]] for one in targets if one != "__version__"), (path, targets)
+            elif isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+                modules = [getattr(node, "module", None) or alias.name for alias in node.names]
+                assert parts[0] == "gpu" or not {name.partition(".")[0] for name in modules} & {"torch", "triton"}, path
