@@ -38,19 +38,26 @@ _DEPTHS = {
 }
 
 
-def _aligned_operands(traits: Traits) -> tuple[bool, bool]:
+def _contiguous_dims(traits: Traits) -> tuple[str, str]:
+    """Of A and of B."""
+    return "m" if traits.layout.startswith("a.T") else "k", "n" if traits.layout.endswith("@ b") else "k"
+
+
+def _aligned_operands(traits: Traits) -> list[bool]:
     """Whether the rows of A and of B start on 16 elements. Triton loads the others one element at a time."""
-    a_dim = "m" if traits.layout.startswith("a.T") else "k"
-    b_dim = "n" if traits.layout.endswith("@ b") else "k"
-    return a_dim not in traits.unaligned, b_dim not in traits.unaligned
+    return [dim not in traits.unaligned for dim in _contiguous_dims(traits)]
 
 
 def _spans_warps(config: Config, device: Device) -> bool:
     return device.arch == "sm_90" and config.block_m >= 64 and config.num_warps >= 4
 
 
-def _with_padding(size: int, every: int, pad: int) -> int:
-    return size + max(size // every - 1, 0) * pad
+def _padded_lds(side: int, block_k: int, k_major: bool, width: int, stages: int, arch: str) -> int:
+    """One operand on gfx950 or gfx1250, which pad against bank conflicts, and more where its rows are not along K."""
+    size = stages * side * block_k * width
+    if arch == "gfx950":
+        return size + size // 1024 * (16 if k_major else 64)
+    return size + size // max(256, width * (block_k if k_major else side)) * (16 if k_major else 32)
 
 
 class Triton(Kernel):
@@ -84,11 +91,11 @@ class Triton(Kernel):
         if device.is_amd:
             if stages == 1:
                 return max(a, b)
-            if device.arch == "gfx950":
-                return _with_padding(stages * a, 1024, 16) + _with_padding(stages * b, 1024, 64)
-            if device.arch == "gfx1250":
-                a_row, b_row = max(256, width * config.block_k), max(256, width * config.block_n)
-                return _with_padding(stages * a, a_row, 16) + _with_padding(stages * b, b_row, 32)
+            if device.arch in ("gfx950", "gfx1250"):
+                operands = zip((config.block_m, config.block_n), _contiguous_dims(traits))
+                return sum(
+                    _padded_lds(side, config.block_k, dim == "k", width, stages, device.arch) for side, dim in operands
+                )
             return (stages - 1) * (a + b)
         buffers = stages if _spans_warps(config, device) else max(stages - 1, 1)
         # An asynchronous copy moves at least four bytes, so a narrower unaligned operand is not pipelined.
