@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA := datasets/sm_90
+ROCM_PATH ?= /opt/rocm
 
-.PHONY: demo test lint models
+.PHONY: demo test lint models amd-models
 
 # Set up, then train, predict and evaluate on a part of the bundled data: the H200 GEMMs.
 demo: .venv/.installed
@@ -23,6 +24,15 @@ models: .venv/.installed
 	for op in gemm conv2d; do \
 	  $(BIN)/predictor train $$(ls $(DATA)/h*-$$op*.parquet | grep -v repeat) --out models/sm_90/triton-$$op.model || exit; \
 	done
+
+amd-models: .venv/.installed
+	for arch in gfx1200 gfx1201; do for dtype in fp8 f16; do \
+	  $(BIN)/predictor import hipblaslt $(ROCM_PATH)/lib/hipblaslt/library --device $$arch --dtype $$dtype \
+	    --out out/$$arch-$$dtype.parquet && \
+	  $(BIN)/predictor train out/$$arch-$$dtype.parquet --out models/$$arch/hipblaslt-gemm-$$dtype.model || exit; \
+	done; done
+	$(BIN)/predictor import miopen $(ROCM_PATH)/share/miopen/db/gfx942130.db* --device mi300x --out out/miopen.parquet
+	$(BIN)/predictor train out/miopen.parquet --out models/gfx942/miopen-conv2d.model
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

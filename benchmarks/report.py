@@ -35,7 +35,7 @@ def main(path: Path) -> None:
         start = time.perf_counter()
         page = render(metrics | {"results": results})
         print(
-            f"the H100 page, problems x {copies}: {len(page.encode()) / 1e6:.2f} MB in {time.perf_counter() - start:.1f} s"
+            f"H100 page, problems x {copies}: {len(page.encode()) / 1e6:.2f} MB in {time.perf_counter() - start:.1f} s"
         )
 
 

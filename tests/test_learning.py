@@ -14,9 +14,12 @@ def test_our_evaluator_gives_lightgbms_output(recorded, trees, leaves):
     rows = recorded.iloc[:20_001]
     columns = rows[["m", "n", "k", "block_m", "block_n", "block_k", "num_stages"]].to_numpy(np.float32).T
     columns = np.ascontiguousarray(np.vstack([columns, columns[0] * columns[1] / columns[3] / columns[4] / columns[5]]))
-    edges, target = bin_edges(columns), np.log(rows.time_us.to_numpy())
+    edges, target = (
+        bin_edges(columns),
+        (rows.groupby(["m", "n", "k"]).time_us.transform("min") / rows.time_us).to_numpy(),
+    )
     bins, recipe = to_bins(edges, columns), Recipe(trees=trees, leaves=leaves)
-    booster = fit_booster(bins, target, np.array([len(rows)]), np.ones(len(rows)), recipe, 0, False)
+    booster = fit_booster(bins, target, np.array([len(rows)]), False, recipe, 0, False)
     ours = score(read_trees(booster, edges, leaves), np.arange(8), np.empty(0, np.float32), columns)
     assert ours.std() > 0.01
     np.testing.assert_allclose(ours, booster.predict(bins), atol=1e-5)

@@ -1,4 +1,4 @@
-"""The report's plots, drawn from one result of `metrics.json`. The colours are Okabe and Ito's, for colour-blind readers."""
+"""The report's plots, drawn from one result of `metrics.json`. The colours are Okabe and Ito's."""
 
 import io
 from collections.abc import Callable

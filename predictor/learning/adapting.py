@@ -11,7 +11,7 @@ from ..kernels import get_kernel
 from ..model import Model
 from ..trees import Trees
 from .boosting import Recipe, Rows, fit_booster, read_trees, stacked, to_bins
-from .targets import merits, row_weights
+from .targets import merits
 
 # Small trees and short steps, since the data is a hundred problems or so.
 RECIPE = Recipe(trees=160, leaves=15, learning_rate=0.04, min_rows_per_leaf=60, other_rows=16)
@@ -24,7 +24,7 @@ def adapt(base: Model, dataset: Dataset, seed: int, progress: bool) -> Model:
     if theirs != (kernel.name, first.problem.op, dataset.stamp.winners_only):
         raise InputError(f"the base is a {theirs[0]} {theirs[1]} model, and the data is of another kernel, op or kind")
     own_numbers = np.array([dataset.index.get(config, -1) for config in base.configs])
-    rows, residuals, random = [], [], np.random.default_rng(seed)
+    rows, scores, random = [], [], np.random.default_rng(seed)
     for sweep in dataset.sweeps:
         configs, merit = merits(dataset, sweep)
         facts = features.describe(sweep.case.problem, sweep.case.device)
@@ -39,7 +39,7 @@ def adapt(base: Model, dataset: Dataset, seed: int, progress: bool) -> Model:
         if len(chosen) > 1:
             columns = base.features(facts, shape, candidates, chosen)
             rows.append(Rows(shape, columns, merit[np.searchsorted(configs, own_numbers[chosen])]))
-            residuals.append(rows[-1].merit - base.scores(shape, columns))
+            scores.append(base.scores(shape, columns))
     if not rows:
         raise InputError("the data has none of the base model's configs")
     columns, merit, sizes = stacked(rows)
@@ -48,7 +48,7 @@ def adapt(base: Model, dataset: Dataset, seed: int, progress: bool) -> Model:
         to_bins(edges, columns[base.tree_columns]),
         replace(RECIPE, leaves=min(RECIPE.leaves, values.shape[1])),
     )
-    booster = fit_booster(bins, np.concatenate(residuals), sizes, row_weights(dataset, merit), recipe, seed, progress)
+    booster = fit_booster(bins, merit, sizes, base.header.winners_only, recipe, seed, progress, np.concatenate(scores))
     more = read_trees(booster, edges, values.shape[1])
     provenance = {
         "base": base.header.provenance,

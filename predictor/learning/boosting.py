@@ -1,13 +1,17 @@
 """Fitting LightGBM to the order of configs within each problem, and reading its trees back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import lightgbm as lgb
 import numpy as np
+from scipy.special import expit
 from tqdm import tqdm
 
 from ..trees import BINS, INTERLEAVED, Trees
+
+Loss = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from scores to gradients and hessians
 
 
 @dataclass(frozen=True)
@@ -54,26 +58,42 @@ def to_bins(edges: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.column_stack([np.searchsorted(*pair).astype(np.uint8) for pair in zip(edges, columns)])
 
 
-def fit_booster(
-    bins: np.ndarray, merit: np.ndarray, sizes: np.ndarray, weights: np.ndarray, recipe: Recipe, seed: int,
-    progress: bool,
-) -> lgb.Booster:  # fmt: skip
-    """Weighted least squares with each problem's mean error removed, since only the order within it matters.
-
-    The rows of a problem are adjacent, and `sizes` counts them.
-    """
-    starts = np.cumsum(sizes) - sizes
-    merit, weights = merit.astype(np.float32), weights.astype(np.float32)
+def _order_loss(merit: np.ndarray, sizes: np.ndarray) -> Loss:
+    """Least squares with each problem's mean error removed, since only the order within it matters."""
+    starts, weights = np.cumsum(sizes) - sizes, 0.03 + merit**4  # the near-winners matter most
     totals = np.add.reduceat(weights, starts)
 
+    def loss(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        errors = (scores - merit) * weights
+        return errors - np.repeat(np.add.reduceat(errors, starts) / totals, sizes) * weights, weights
+
+    return loss
+
+
+def _agreement_loss(merit: np.ndarray) -> Loss:
+    """Cross-entropy. Few candidates agree with the winner, so the odds start low."""
+
+    def loss(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chances = expit(scores - 2.5)
+        return chances - merit, chances * (1 - chances) + 1e-3
+
+    return loss
+
+
+def fit_booster(
+    bins: np.ndarray, merit: np.ndarray, sizes: np.ndarray, winners_only: bool, recipe: Recipe, seed: int,
+    progress: bool, earlier_scores: np.ndarray | float = 0.0,
+) -> lgb.Booster:  # fmt: skip
+    """The rows of a problem are adjacent, and `sizes` counts them. The trees add to `earlier_scores`."""
+    merit = merit.astype(np.float32)
+    loss = _agreement_loss(merit) if winners_only else _order_loss(merit, sizes)
+
     def objective(scores: np.ndarray, _: lgb.Dataset) -> tuple[np.ndarray, np.ndarray]:
-        errors = (scores.astype(np.float32) - merit) * weights
-        errors -= np.repeat(np.add.reduceat(errors, starts) / totals, sizes) * weights
-        return errors, weights
+        return loss(scores.astype(np.float32) + earlier_scores)
 
     parameters = {
         "objective": objective, "num_leaves": recipe.leaves, "learning_rate": recipe.learning_rate,
-        "min_data_in_leaf": min(recipe.min_rows_per_leaf, max(2, len(merit) // 200)), "lambda_l2": 1.0,
+        "min_data_in_leaf": min(recipe.min_rows_per_leaf, max(2, len(merit) // 200)), "lambda_l2": 5 if winners_only else 1,
         "feature_fraction": recipe.feature_fraction, "min_data_in_bin": 1, "feature_pre_filter": False,
         "seed": seed, "deterministic": True, "force_col_wise": True, "verbosity": -1, "metric": "none",
     }  # fmt: skip

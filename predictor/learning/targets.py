@@ -10,7 +10,9 @@ SKIPPED_EFFICIENCY = 0.6  # Tensile skips a solution only if it is under 0.7 of 
 
 # With winners only, a config earns merit for what it shares with the winner: block_m and block_n; then block_k;
 # then subgroups and stages; then everything.
-AGREEMENT_MERIT = ((2, 0.35), (3, 0.1), (5, 0.45), (None, 0.1))
+# MIOpen's block_k goes with the dtype, so there a tile without it is no nearer.
+SHARED_FIELDS = (2, 3, 5, None)
+USUAL_MERITS, OWN_MERITS = (0.35, 0.1, 0.45, 0.1), {"miopen": (0.0, 0.0, 0.8, 0.2)}
 
 
 def merits(dataset: Dataset, sweep: Sweep) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +21,8 @@ def merits(dataset: Dataset, sweep: Sweep) -> tuple[np.ndarray, np.ndarray]:
         same = dataset.matrix == dataset.matrix[sweep.best]
         configs = np.arange(len(same))
         parts = (
-            share * (same[:, :upto].all(axis=1) if upto else configs == sweep.best) for upto, share in AGREEMENT_MERIT
+            share * (same[:, :upto].all(axis=1) if upto else configs == sweep.best)
+            for upto, share in zip(SHARED_FIELDS, OWN_MERITS.get(dataset.stamp.kernel, USUAL_MERITS))
         )
         return configs, np.sum(list(parts), axis=0)
     efficiency = np.where(sweep.skipped, SKIPPED_EFFICIENCY, np.nan_to_num(sweep.efficiency))
@@ -35,8 +38,3 @@ def merit_matrix(dataset: Dataset, floor: float) -> sparse.csr_array:
     starts = np.cumsum([0, *(len(configs) for configs, _ in rows)])
     configs, merit = map(np.concatenate, zip(*rows))
     return sparse.csr_array((merit, configs, starts), shape=(len(rows), len(dataset.configs)))
-
-
-def row_weights(dataset: Dataset, merit: np.ndarray) -> np.ndarray:
-    """Of timings, the near-winners matter most."""
-    return np.ones(len(merit)) if dataset.stamp.winners_only else 0.03 + merit**4

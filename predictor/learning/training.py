@@ -22,12 +22,13 @@ from .boosting import Recipe, Rows, bin_edges, fit_booster, read_trees, stacked,
 from .budget import FLOOR, greedy_order
 from .calibrating import Calibrator
 from .forest import grow_forest
-from .targets import merit_matrix, merits, row_weights
+from .targets import merit_matrix, merits
 
 MIN_PROBLEMS = 10
 CROSS_FITS = 4
 BUDGET_ORDER = 256  # how many of each kind's candidates are ordered for `max_configs`
 QUICK = Recipe(trees=200, learning_rate=0.15, leaves=63, shortlist_size=32, other_rows=8)
+WINNERS = Recipe(trees=400, learning_rate=0.04, shortlist_size=48, other_rows=4)  # noisy labels: stop early
 
 
 def check_trainable(dataset: Dataset) -> None:
@@ -55,7 +56,7 @@ def train(
         return adapt(base, dataset, seed, progress)
     if max_configs is not None:
         dataset = _within_budget(dataset, whole_number("max_configs", max_configs))
-    return fit(dataset, QUICK if quick else Recipe(), seed, progress)
+    return fit(dataset, QUICK if quick else WINNERS if dataset.stamp.winners_only else Recipe(), seed, progress)
 
 
 def _within_budget(dataset: Dataset, count: int) -> Dataset:
@@ -100,7 +101,7 @@ def fit(dataset: Dataset, recipe: Recipe, seed: int = 0, progress: bool = False)
             rows.append(Rows(shapes[index], columns, merit[chosen]))
     columns, merit, sizes = stacked(rows)
     edges = bin_edges(columns)
-    booster = fit_booster(to_bins(edges, columns), merit, sizes, row_weights(dataset, merit), recipe, seed, progress)
+    booster = fit_booster(to_bins(edges, columns), merit, sizes, dataset.stamp.winners_only, recipe, seed, progress)
 
     names, gains = all_names(dataset.knobs), booster.feature_importance("gain")
     dimensions = np.array([case.problem.bmnk for case in cases], dtype=object)
