@@ -11,7 +11,7 @@ demo: .venv/.installed
 	$(BIN)/predictor predict --device h200 --model out/demo.model --m 32 --n 4096 --k 4096 --trans-b --top 3
 	$(BIN)/predictor evaluate $(DATA)/h200-gemm.parquet --out out/demo
 
-test: .venv/.installed-test
+test: .venv/.installed-test .venv/.installed-oracles
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: .venv/.installed-lint

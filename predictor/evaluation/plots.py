@@ -113,7 +113,7 @@ def timing_curve(axes: Axes, result: Result) -> None:
     for name, style in _styles(result).items():
         row = result["pickers"][name]
         if row["timings"]:
-            axes.plot(row["timings"], row["mean"], marker="s", **style | {"linestyle": "none"})
+            axes.plot(row["timings"], row["mean"], "s", color=style["color"], label=name)
         else:
             axes.plot(range(1, len(row["curve"]) + 1), row["curve"], **style)
     axes.set(xlabel="configs timed, in the picker's order", ylabel="best of them", xticks=[1, 3, 5, 8, 12, 16, 20])

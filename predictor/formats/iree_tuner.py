@@ -5,6 +5,8 @@ from math import nan
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..config import Config
 from ..dataset import Case, Dataset, Records, Stamp
 from ..device import Device
@@ -46,7 +48,9 @@ def _read(path: Path, device: Device, traits: dict[str, Any]) -> list[tuple[Case
         return Gemm(m, n, k, **traits), Config(tile_m, tile_n, tile_k * depth, across_m * across_n, 2, knobs=knobs)
 
     codes, candidates = table.distinct([*_COLUMNS, *_STATUS], candidate)
-    baselines = table.decimals("baseline_benchmark_time_us") if "baseline_benchmark_time_us" in table.frame else []
+    baselines = (
+        table.decimals("baseline_benchmark_time_us") if "baseline_benchmark_time_us" in table.frame else np.empty(0)
+    )
     baseline_us = next((float(time_us) for time_us in baselines if 0 < time_us < float("inf")), nan)
     return [
         (Case(device, tried[0], baseline_time_us=baseline_us), tried[1], time_us)

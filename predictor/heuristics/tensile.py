@@ -142,7 +142,7 @@ def _entries(rows: Any, solutions: dict[int, Solution]) -> list[tuple[Size, Solu
 
 def name_tokens(name: str) -> dict[str, int]:
     """The settings in a solution's name. `MIWT4_2` gives MIWT_0 and MIWT_1, `n1` is -1, and a bare token is 1."""
-    tokens = {}
+    tokens: dict[str, int] = {}
     for label, values in re.findall(r"_([A-Z]+)((?:[x_]?n?\d+)*)", name[name.index("_MT") :]):
         numbers = [int(number.replace("n", "-")) for number in re.findall(r"n?\d+", values)] or [1]
         tokens |= {label: numbers[0]} if len(numbers) == 1 else {f"{label}_{i}": n for i, n in enumerate(numbers)}

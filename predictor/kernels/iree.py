@@ -53,13 +53,13 @@ def _filters_lead(problem: Problem) -> bool:
 def _contraction(problem: Problem) -> Contraction:
     batch, _, n, k = problem.bmnk
     pixels = tuple(pixel_loops(problem).values())
-    sides = ((n,), pixels) if _filters_lead(problem) else (pixels, (n,))
+    m_side, n_side = ((n,), pixels) if _filters_lead(problem) else (pixels, (n,))
     if isinstance(problem, Gemm):
         layout = problem.trans_a, problem.trans_b
     else:
         layout = problem.layout == "nchw" and is_contraction(problem), True
     op = "gemm" if is_contraction(problem) else "conv2d"
-    return Contraction(op, *sides, k, 8 * dtypes.BYTES[problem.dtype], *layout, batch)
+    return Contraction(op, m_side, n_side, k, 8 * dtypes.BYTES[problem.dtype], *layout, batch)
 
 
 def to_config(problem: Problem, schedule: Schedule) -> Config:

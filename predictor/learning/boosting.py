@@ -92,11 +92,20 @@ def fit_booster(
         return loss(scores.astype(np.float32) + earlier_scores)
 
     parameters = {
-        "objective": objective, "num_leaves": recipe.leaves, "learning_rate": recipe.learning_rate,
-        "min_data_in_leaf": min(recipe.min_rows_per_leaf, max(2, len(merit) // 200)), "lambda_l2": 5 if winners_only else 1,
-        "feature_fraction": recipe.feature_fraction, "min_data_in_bin": 1, "feature_pre_filter": False,
-        "seed": seed, "deterministic": True, "force_col_wise": True, "verbosity": -1, "metric": "none",
-    }  # fmt: skip
+        "objective": objective,
+        "num_leaves": recipe.leaves,
+        "learning_rate": recipe.learning_rate,
+        "min_data_in_leaf": min(recipe.min_rows_per_leaf, max(2, len(merit) // 200)),
+        "lambda_l2": 5 if winners_only else 1,
+        "feature_fraction": recipe.feature_fraction,
+        "min_data_in_bin": 1,
+        "feature_pre_filter": False,
+        "seed": seed,
+        "deterministic": True,
+        "force_col_wise": True,
+        "verbosity": -1,
+        "metric": "none",
+    }
     with tqdm(total=recipe.trees, desc="trees", disable=not progress, mininterval=1, leave=False) as bar:
 
         def advance(_: Any) -> None:

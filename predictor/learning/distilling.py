@@ -144,7 +144,8 @@ def distill(model: Model, device: Device, kind: Traits, leaves: int, samples_per
     root = leaf(np.arange(len(problems)), None)
     for _ in range(leaves - 1):
         if queue:
-            _, _, node, node.feature, node.threshold, parts = heapq.heappop(queue)
+            _, _, node, feature, threshold, parts = heapq.heappop(queue)
+            node.feature, node.threshold = feature, threshold
             node.children = tuple(leaf(part, node.unsplit) for part in parts)
     return root
 

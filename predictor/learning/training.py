@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from .. import __version__, features
 from ..calibration import all_features, all_names
@@ -84,7 +85,7 @@ def fit(dataset: Dataset, recipe: Recipe, seed: int = 0, progress: bool = False)
     if not folds.any():  # a single layer: its problems stand in for strangers
         folds = np.arange(len(groups)) % CROSS_FITS
     rows, random = [], np.random.default_rng(seed)
-    for fold in np.unique(folds):
+    for fold in tqdm(np.unique(folds), "features", disable=not progress, leave=False):
         forest, (common, weights) = (
             grow_forest(shapes[folds != fold], votes[folds != fold], seed),
             calibrator.fit(folds != fold),
