@@ -190,6 +190,12 @@ def test_check_compile_finds_the_spills_that_the_limit_predicts(cli):
     assert int(re.search(r"(\d+) spilled", out)[1]) > 100
 
 
+def test_a_config_without_its_knobs_is_not_compiled(cli):
+    line = "check --device gfx942 --kernel iree --block-m 64 --block-n 64 --block-k 32 --knob mma_mn=16"
+    assert "REJECTED  knobs: needs mma_k, subgroups_m, subgroups_n" in cli(line, status=1)
+    assert "knobs: needs mma_k" in cli(line + " --compile", status=2)
+
+
 def test_a_bad_seed_file_is_named(other_seeds):
     other_seeds.write_text(other_seeds.read_text().replace("tiles = 4", "tiles = 0", 1))
     with pytest.raises(InputError, match=r"mine.toml: gemm.small.tiles must be from 1"):

@@ -67,6 +67,13 @@ def test_train_ends_with_held_out_figures(cli, small_file, tmp_path):
     assert load_model(tmp_path / "new" / "a.model").header.provenance["problems"] == 120
 
 
+def test_winners_that_break_a_limit_are_reported(cli, recorded, tmp_path):
+    rows = recorded[(recorded.block_k == 16) & (recorded.num_stages == 2)]
+    rows.assign(block_m=rows.block_m * 3).to_csv(tmp_path / "odd.csv")
+    cli("train {} --quick --out {}", tmp_path / "odd.csv", tmp_path / "a.model")
+    assert "winners break the limit on tile shape" in cli.stderr
+
+
 def test_too_few_problems_leave_no_file(cli, recorded, tmp_path):
     recorded.head(2000).to_csv(tmp_path / "few.csv")
     assert "too few problems" in cli("train {} --out {}", tmp_path / "few.csv", tmp_path / "a.model", status=2)

@@ -93,6 +93,7 @@ def _training(options: argparse.Namespace, dataset: "Dataset") -> dict[str, Any]
 def train(options: argparse.Namespace) -> None:
     """Train a model, and print how it does on held-out problems."""
     from ..evaluation.metrics import held_out_lines
+    from ..evaluation.pruning import FLAT_RULE, pruning
     from ..learning.training import train
 
     shared.refuse_overwriting(options.out, options.datasets)
@@ -100,6 +101,11 @@ def train(options: argparse.Namespace) -> None:
     settings = _training(options, dataset)
     train(dataset, **settings).save(options.out)
     log.info("%s", dataset.summary())
+    for limit in pruning(dataset.usable()):
+        if limit["winners_lost"] and limit["limit"] != FLAT_RULE:
+            log.warning(
+                "%(winners_lost)d problems' winners break the limit on %(limit)s, so they are never picked", limit
+            )
     log.info("wrote %s; refitting without a fifth of the problems, to score it", options.out)
     print("\n".join(held_out_lines(dataset.usable(), partial(train, **settings), settings["base"])))
 

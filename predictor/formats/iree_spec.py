@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
-from ..kernels.iree import instructions, is_contraction, pixel_loops
+from ..kernels.iree import Iree, instructions, is_contraction, pixel_loops
 from ..problem import Gemm, Problem
 
 _TYPES = {"fp8_e4m3": "f8E4M3FN", "fp8_e5m2": "f8E5M2", "fp8_e4m3fnuz": "f8E4M3FNUZ", "fp8_e5m2fnuz": "f8E5M2FNUZ"}
@@ -79,6 +79,17 @@ def _why_dropped(problem: Problem, config: Config) -> str | None:
     return None
 
 
+def _require_exportable(problem: Problem, config: Config, device: Device) -> None:
+    known = instructions(problem.traits.dtype, device, problem.dtype == "bf16")
+    for check in Iree().rules(problem.traits, config, device):
+        if not check.passed:
+            raise InputError(f"cannot give IREE {config} for {problem}: {check}")
+    if (config.knobs["mma_mn"], config.knobs["mma_k"]) not in known:
+        raise InputError(f"cannot give IREE {config}: it has that instruction, but not for {problem.dtype}")
+    if why := _why_dropped(problem, config):
+        raise InputError(f"cannot export {problem}: IREE would silently ignore the config, because {why}")
+
+
 def lowering(problem: Problem, config: Config) -> dict[str, list[int]]:
     """The lists of a lowering config: one entry for each parallel loop, and one for all reductions together."""
     knob, loops = config.knobs.get, dispatch(problem).loops
@@ -109,11 +120,6 @@ def instruction_name(problem: Problem, config: Config, device: Device) -> str:
 
 
 def _matcher(name: str, problem: Problem, config: Config, device: Device) -> str:
-    known = instructions(problem.traits.dtype, device, problem.dtype == "bf16")
-    if (config.knobs.get("mma_mn"), config.knobs.get("mma_k")) not in known:
-        raise InputError(f"cannot export {problem}: IREE has no such instruction for {problem.dtype}: {config}")
-    if why := _why_dropped(problem, config):
-        raise InputError(f"cannot export {problem}: IREE would silently ignore the config, because {why}")
     op, element, accumulator = dispatch(problem), mlir_type(problem.dtype), accumulator_type(problem.dtype)
     kind, results = ("contraction", 4) if is_contraction(problem) else ("convolution", 8)
     b, out = ([op.loops[loop] for loop in operand] for operand in op.operands[1:])
@@ -148,6 +154,7 @@ def tuning_spec(picks: Mapping[Problem, Config], device: Device) -> str:
     """For `iree-compile --iree-codegen-tuning-spec-path`."""
     winners: dict[tuple[object, ...], tuple[Problem, Config]] = {}
     for problem, config in picks.items():
+        _require_exportable(problem, config, device)
         op = dispatch(problem)
         key = (problem.dtype, *op.loops.values(), *op.maps(problem))
         first, its_config = winners.setdefault(key, (problem, config))

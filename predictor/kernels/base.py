@@ -34,8 +34,9 @@ class Kernel:
         if not self.runs(problem.dtype, device):
             others = [dtype for dtype in dtypes.BYTES if self.runs(dtype, device)]
             raise InputError(
-                f"{device} has no matrix instruction for {problem.dtype} that the {self.name} kernel can use; "
-                f"it takes {', '.join(others) or 'no dtype on this device'}"
+                f"{device} has no matrix instruction for {problem.dtype}: use one of {', '.join(others)}"
+                if others
+                else f"the {self.name} kernel does not run on {device}"
             )
 
     def runs(self, dtype: str, device: Device) -> bool:

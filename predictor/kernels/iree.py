@@ -83,6 +83,9 @@ class Iree(Kernel):
 
     def rules(self, traits: Traits, config: Config, device: Device) -> Iterator[Check]:
         knob = config.knobs.get
+        if missing := [name for name in GEMM_KNOBS if name not in config.knobs]:
+            yield Check("knobs", False, ", ".join(missing), "a config that sets them")
+            return
         known = {
             one for is_bf16 in (False, traits.dtype == "f16") for one in instructions(traits.dtype, device, is_bf16)
         }

@@ -37,6 +37,9 @@ class Rocmlir(Kernel):
             passed = all(2 <= side <= 4 and block % side == 0 for block, side in zip(blocks, tile))
             yield Check("thread tile", passed, f"{tile[0]}x{tile[1]}", "2 to 4, dividing the block")
             return
+        if missing := [name for name in KNOBS[:4] if name not in config.knobs]:
+            yield Check("knobs", False, ", ".join(missing), "a config that sets them")
+            return
         waves, mn, kpack = (knob("wave_m", 0), knob("wave_n", 0)), knob("mn_per_xdl", 16), knob("kpack", 1)
         depths = [k for m, _, k in device.mma.get(traits.dtype, ()) if m == mn]
         yield Check("instruction", bool(depths), f"mn_per_xdl={mn}", f"one that {device.arch} has for {traits.dtype}")
