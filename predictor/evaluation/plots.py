@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 
 from .scoring import SLOWER
 from .summary import AGREEMENT_TITLES
@@ -87,6 +87,7 @@ def agreement_levels(axes: Axes, result: Result) -> None:
 def shape_map(axes: Axes, result: Result, against_k: bool = False) -> None:
     batch, m, n, k = np.array(result["per_problem"]["bmnk"], float).T
     x, y = (batch * m * n, k) if against_k else (batch * m, n)
+    x, y = np.array([x, y]) * np.random.default_rng(0).uniform(0.9, 1.1, (2, len(x)))  # sizes on a grid coincide
     ours, theirs = _values(result, "model"), _values(result, result["strongest_baseline"])
     wins, losses = ours > theirs * SLOWER, theirs > ours * SLOWER
     size = np.clip(12000 / len(x), 4, 18)
@@ -96,7 +97,7 @@ def shape_map(axes: Axes, result: Result, against_k: bool = False) -> None:
         (
             losses,
             "model loses",
-            {"color": VERMILION, "s": size * 2.2, "marker": "v"},
+            {"color": VERMILION, "s": size * (2.2 if losses.sum() < 100 else 1), "marker": "v"},
         ),  # last, so that nothing hides them
     ):
         axes.scatter(x[chosen], y[chosen], label=f"{label} ({chosen.sum():,})", linewidths=0, rasterized=True, **style)  # type: ignore[arg-type]
@@ -104,8 +105,8 @@ def shape_map(axes: Axes, result: Result, against_k: bool = False) -> None:
         xscale="log", yscale="log", xlabel="outputs" if against_k else "M x batch", ylabel="K" if against_k else "N"
     )
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(lambda value, _: f"{value:g}")
-        axis.set_minor_formatter(lambda *_: "")
+        axis.set_major_formatter(EngFormatter(sep=""))
+        axis.set_minor_formatter(NullFormatter())
     _legend_below(axes, 3)
 
 
