@@ -26,6 +26,7 @@ CONFIG_FEATURES = (
     "padding_m", "padding_n", "padding_k", "padding", "k_steps", "k_steps_per_stage", "bytes_in_flight",
     "overlap_iterations", "overlap_us", "matrix_time", "l2_time", "shared_time", "dram_time", "latency_time",
     "issue_time", "store_time", "split_time", "bound_time", "total_time", "sum_time",
+    "tap_footprint",
 )  # fmt: skip
 SHAPE_COUNT, CONFIG_COUNT = len(SHAPE_FEATURES), len(CONFIG_FEATURES)
 CONFIG_COLUMNS = 8  # the leading config features, which a config matrix holds; its further columns are knobs
@@ -158,7 +159,11 @@ def _fill_configs(facts: np.ndarray, configs: np.ndarray, rows: np.ndarray, out:
         # Tiles are walked in bands of eight rows: B is read again for each band unless it stays in L2.
         b_bytes = n * k * in_bytes
         rereads = (np.ceil(tiles_m / 8) - 1) * min(1.0, (b_bytes / (l2_bytes / 2)) ** 2)
-        dram_us = memory_us + batch * b_bytes * rereads / bytes_per_us
+        # A conv reads its input again for each tap, from L2 only if all running programs' pixels fit there.
+        running_rows = min(programs, units * occupancy) / tiles_n / split * block_m
+        tap_footprint = running_rows * k / taps * in_bytes / l2_bytes if taps > 1 else 0.0
+        tap_rereads = (taps - 1) * min(1.0, tap_footprint**2) / 2
+        dram_us = memory_us + batch * (b_bytes * rereads + m * k / taps * in_bytes * tap_rereads) / bytes_per_us
         overlap = max(stages - 1, 0.0)
         in_flight = min(max(overlap, 0.5), steps)
         latency_us = np.ceil(waves) * (steps / in_flight + 1) * MEMORY_LATENCY_US
@@ -181,7 +186,7 @@ def _fill_configs(facts: np.ndarray, configs: np.ndarray, rows: np.ndarray, out:
             overlap, overlap * step_us * resident, matrix_us / roofline_us, l2_us / roofline_us,
             shared_us / roofline_us, dram_us / roofline_us, latency_us / roofline_us, issue_us / roofline_us,
             store_us / roofline_us, split_us / roofline_us, bound_us / roofline_us,
-            (bound_us + fixed_us) / roofline_us, (blend_us + fixed_us) / roofline_us,
+            (bound_us + fixed_us) / roofline_us, (blend_us + fixed_us) / roofline_us, tap_footprint,
         )  # fmt: skip
         for index in range(CONFIG_COUNT):
             out[index, i] = values[index]

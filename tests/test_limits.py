@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 from conftest import CONFIG_COLUMNS, DATA
@@ -17,6 +19,8 @@ def test_no_config_that_the_compiler_found_too_large_passes():
         gemm = Gemm(16, 16, 16, dtype=row.dtype, trans_a=row.trans_a, trans_b=row.trans_b)
         traits = Traits(row.op, gemm.traits.dtype, gemm.layout if row.op == "gemm" else "nhwc", row.unaligned)
         config = Config(*(getattr(row, name) for name in CONFIG_COLUMNS[:5]))
+        if row.op == "gemm":
+            assert kernel.registers(traits, replace(config, split_k=1 + row.split), h100) == row.registers
         exact += kernel.shared_bytes(traits, config, h100) == row.shared_bytes
         if row.shared_bytes > h100.shared_bytes:
             overflows += 1

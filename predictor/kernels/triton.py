@@ -1,8 +1,11 @@
 """Our Triton GEMM and implicit-GEMM conv, and users' Triton kernels that are built like them."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import product
+from pathlib import Path
 
 from .. import dtypes
 from ..config import Config
@@ -11,7 +14,7 @@ from ..heuristics.schedule import Contraction, Instruction, ceil_div, deduce
 from ..heuristics.seeds import Heuristic, SeedTable, get_table, iree_table_name
 from ..limits import Check, accumulators_per_lane, is_power_of_two
 from ..problem import Gemm, Problem, Traits
-from .base import Kernel, element_bytes
+from .base import Kernel, element_bytes, numbers
 
 SIDES = (16, 32, 64, 128, 256)
 SPLITS = (2, 3, 4, 6, 8, 12, 16, 32)
@@ -36,6 +39,12 @@ _DEPTHS = {
         {128: (2, 3), 256: (2, 3), 512: (2,)},
     ),
 }
+
+
+@cache
+def _reported_registers() -> dict[str, dict[str, int]]:
+    """The GEMM rows of `compiled-sm_90.parquet`, which a wheel lacks. For convs the fit predicts no worse."""
+    return json.loads(Path(__file__).with_name("triton_registers_sm_90.json").read_bytes())
 
 
 def _contiguous_dims(traits: Traits) -> tuple[str, str]:
@@ -104,7 +113,11 @@ class Triton(Kernel):
         return max(a * a_buffers + b * b_buffers, output)
 
     def registers(self, traits: Traits, config: Config, device: Device) -> float:
-        """A linear fit to `compiled-sm_90.parquet`: accumulators, and addresses for each load of a lane."""
+        """What the compiler reported, or else a linear fit to that: accumulators, and addresses for each load."""
+        if self.name == "triton" and device.arch == "sm_90":
+            binary = " ".join(map(str, (*numbers(config)[:5], int(config.split_k > 1))))
+            if reported := _reported_registers().get("|".join(traits), {}).get(binary):
+                return reported
         words = config.block_k * element_bytes(traits) / (4 * config.num_warps * device.subgroup_size)
         a_aligned, b_aligned = _aligned_operands(traits)
         a_cost = (1.2 if traits.op == "conv2d" else 0.62) if a_aligned else 6.0
