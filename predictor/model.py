@@ -25,7 +25,7 @@ from .trees import BINS, INTERLEAVED, LANES, Trees, score
 
 FORMAT_VERSION = 1
 _ARRAYS = ("common_weights", "weights", "groups")
-SCREENING_TREES = 100
+SCREENING_TREES = 25 * INTERLEAVED
 RANGE_FACTOR = 4  # how far outside the training range a dimension may lie
 
 
@@ -124,11 +124,9 @@ class Model:
 
     @cached_property
     def _stages(self) -> tuple[Trees, Trees]:
-        edges, splits, values = self.trees
-        cut = min(SCREENING_TREES // INTERLEAVED, len(splits))
-        return Trees(edges, splits[:cut], values[: cut * INTERLEAVED]), Trees(
-            edges, splits[cut:], values[cut * INTERLEAVED :]
-        )
+        (edges, splits, values), cut = self.trees, SCREENING_TREES // INTERLEAVED
+        first = Trees(edges, splits[:cut], values[:SCREENING_TREES])
+        return first, Trees(edges, splits[cut:], values[SCREENING_TREES:])
 
     @cached_property
     def index(self) -> dict[Config, int]:

@@ -1,4 +1,4 @@
-"""The files here are written by hand, to test syntax. Their numbers are not measurements."""
+"""The files here only test syntax. Their numbers are not measurements."""
 
 import pytest
 from hypothesis import given

@@ -1,1 +1,1 @@
-"""Hand-written pickers: the baseline and the fallback."""
+"""Pickers that need no model: the baseline and the fallback."""

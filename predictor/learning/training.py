@@ -32,7 +32,7 @@ QUICK = Recipe(trees=200, learning_rate=0.15, leaves=63, shortlist_size=32, othe
 WINNERS = Recipe(trees=400, learning_rate=0.04, shortlist_size=48, other_rows=4)  # noisy labels: stop early
 
 
-def check_trainable(dataset: Dataset) -> None:
+def _check_trainable(dataset: Dataset) -> None:
     cases = [sweep.case for sweep in dataset.sweeps]
     if len(cases) < MIN_PROBLEMS:
         raise InputError(f"too few problems to train on: {len(cases)} have a result, and {MIN_PROBLEMS} are needed")
@@ -50,26 +50,25 @@ def train(
     `max_configs` holds it to the best set of so many configs. `base` is a model to adapt, in place of a new one.
     """
     dataset, seed = dataset.usable(), whole_number("seed", seed, least=0)
-    check_trainable(dataset)
+    _check_trainable(dataset)
     if (base := opened(base)) is not None:
         if max_configs is not None:
             raise InputError("an adapted model keeps its base's configs: limit them when you predict")
         return adapt(base, dataset, seed, progress)
     if max_configs is not None:
         dataset = _within_budget(dataset, whole_number("max_configs", max_configs))
-    return fit(dataset, QUICK if quick else WINNERS if dataset.stamp.winners_only else Recipe(), seed, progress)
+        _check_trainable(dataset)
+    return _fit(dataset, QUICK if quick else WINNERS if dataset.stamp.winners_only else Recipe(), seed, progress)
 
 
 def _within_budget(dataset: Dataset, count: int) -> Dataset:
     members = np.unique(np.concatenate([sweep.configs[sweep.in_space] for sweep in dataset.sweeps]))
     best = greedy_order(merit_matrix(dataset, FLOOR), members, dataset.matrix[:, 5] > 1, count)[:count]
     sweeps = (sweep.only(np.isin(sweep.configs, best)) for sweep in dataset.sweeps)
-    return dataset.subset(sweep for sweep in sweeps if len(sweep.configs))
+    return dataset.subset(sweep for sweep in sweeps if len(sweep.configs)).usable()
 
 
-def fit(dataset: Dataset, recipe: Recipe, seed: int = 0, progress: bool = False) -> Model:
-    dataset = dataset.usable()
-    check_trainable(dataset)
+def _fit(dataset: Dataset, recipe: Recipe, seed: int, progress: bool) -> Model:
     dataset, spaces = _with_candidates(dataset)
     cases = [sweep.case for sweep in dataset.sweeps]
     facts = [features.describe(case.problem, case.device) for case in cases]
@@ -86,10 +85,8 @@ def fit(dataset: Dataset, recipe: Recipe, seed: int = 0, progress: bool = False)
         folds = np.arange(len(groups)) % CROSS_FITS
     rows, random = [], np.random.default_rng(seed)
     for fold in tqdm(np.unique(folds), "features", disable=not progress, leave=False):
-        forest, (common, weights) = (
-            grow_forest(shapes[folds != fold], votes[folds != fold], seed),
-            calibrator.fit(folds != fold),
-        )
+        forest = grow_forest(shapes[folds != fold], votes[folds != fold], seed)
+        common, weights = calibrator.fit(folds != fold)
         for index in np.flatnonzero(folds == fold):
             configs, merit = merits(dataset, dataset.sweeps[index])
             if dataset.stamp.winners_only:
@@ -104,9 +101,19 @@ def fit(dataset: Dataset, recipe: Recipe, seed: int = 0, progress: bool = False)
     edges = bin_edges(columns)
     booster = fit_booster(to_bins(edges, columns), merit, sizes, dataset.stamp.winners_only, recipe, seed, progress)
 
-    names, gains = all_names(dataset.knobs), booster.feature_importance("gain")
+    header = _header(dataset, recipe, seed, booster.feature_importance("gain"))
+    trees = read_trees(booster, edges, recipe.leaves)
+    forest, (common, weights) = grow_forest(shapes, votes, seed), calibrator.fit(np.ones(len(cases), bool))
+    cover, splits_k = merit_matrix(dataset, FLOOR), dataset.matrix[:, 5] > 1
+    for number, (traits, members) in enumerate(spaces.items()):
+        spaces[traits] = greedy_order(cover[np.array(kinds) == number], np.array(members, int), splits_k, BUDGET_ORDER)
+    return Model(header, dataset.configs, spaces, forest, trees, common, weights, np.unique(groups))
+
+
+def _header(dataset: Dataset, recipe: Recipe, seed: int, gains: np.ndarray) -> Header:
+    cases, names = [sweep.case for sweep in dataset.sweeps], all_names(dataset.knobs)
     dimensions = np.array([case.problem.bmnk for case in cases], dtype=object)
-    header = Header(
+    return Header(
         kernel=dataset.stamp.kernel,
         op=cases[0].problem.op,
         arch=cases[0].device.arch,
@@ -130,12 +137,6 @@ def fit(dataset: Dataset, recipe: Recipe, seed: int = 0, progress: bool = False)
             "lightgbm": version("lightgbm"),
         },
     )
-    trees = read_trees(booster, edges, recipe.leaves)
-    forest, (common, weights) = grow_forest(shapes, votes, seed), calibrator.fit(np.ones(len(cases), bool))
-    cover, splits_k = merit_matrix(dataset, FLOOR), dataset.matrix[:, 5] > 1
-    for number, (traits, members) in enumerate(spaces.items()):
-        spaces[traits] = greedy_order(cover[np.array(kinds) == number], np.array(members, int), splits_k, BUDGET_ORDER)
-    return Model(header, dataset.configs, spaces, forest, trees, common, weights, np.unique(groups))
 
 
 def _with_candidates(dataset: Dataset) -> tuple[Dataset, dict[Traits, list[int]]]:
