@@ -65,7 +65,7 @@ def _padded_lds(side: int, block_k: int, k_major: bool, width: int, stages: int,
     """One operand on gfx950 or gfx1250, which pad against bank conflicts, and more where its rows are not along K."""
     size = stages * side * block_k * width
     if arch == "gfx950":
-        return size + size // 1024 * (16 if k_major else 64)
+        return size + size // 1024 * (32 if k_major else 64)  # 16 would do with the 32-wide instruction
     return size + size // max(256, width * (block_k if k_major else side)) * (16 if k_major else 32)
 
 
