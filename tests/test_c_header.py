@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("cc") or not shutil.which("c++"
 
 @pytest.fixture(scope="module")
 def header():
-    return c_header([shipped_models("sm_90", "triton", op)[0] for op in ("gemm", "conv2d")], get_device("h200"), 0.12)
+    return c_header([shipped_models("sm_90", "triton", op)[0] for op in ("gemm", "conv2d")], get_device("h200"), 0.07)
 
 
 def test_picks_are_fast_on_recorded_timings(header, small):

@@ -17,7 +17,7 @@ from ..model import Model
 from ..problem import Traits
 from .distilling import ALIGNED_TO, SIZES, TILES, Node, distill
 
-LEAVES = {"gemm": 6000, "conv2d": 2200}  # together, just under 200 KB
+LEAVES = {"gemm": 5600, "conv2d": 3600}  # together, under 200 KB
 DTYPES = ("f16", "fp8", "i8", "f32")
 LAYOUTS = {"gemm": ("a @ b", "a @ b.T", "a.T @ b", "a.T @ b.T"), "conv2d": ("nhwc",)}
 ALIGNMENTS = ("", "k", "n", "nk", "m", "mk", "mn", "mnk")  # by bits: k is 1, n is 2 and m is 4
@@ -79,7 +79,7 @@ class _Tables:
         op, kernel, trees = model.header.op, get_kernel(model.header.kernel), {}
         kinds = [kind for kind in model.spaces if kind.layout in LAYOUTS[op]]
         # Aligned problems are the common ones, and have the most configs to choose among.
-        shares = [1 if kind.unaligned else 2 for kind in kinds]
+        shares = [1 if kind.unaligned else 3 for kind in kinds]
         for kind, share in zip(tqdm(kinds, f"distilling {op}", disable=not progress, leave=False), shares):
             leaves = max(2, round(scale * LEAVES[op] * share / sum(shares)))
             trees[kind] = len(self.nodes), self.add(distill(model, device, kind, leaves))

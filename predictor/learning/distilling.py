@@ -24,6 +24,7 @@ TILES = ((16, 64), (64, 32), (64, 64), (64, 128), (128, 64), (128, 128), (128, 2
 SIZES = ("batch", "m", "n", "k", "channels", "taps", "batch * m * n * k", "n * k", "batch * m")
 ALIGNED_TO = 128  # the last two features: the largest power of two up to this that divides n, and the channels
 MIN_EFFICIENCY = 0.7  # what a config is taken to reach where the model did not shortlist it
+SAMPLES_PER_LEAF = 48
 MIN_SAMPLES_PER_LEAF = 4
 _DTYPES = {"f16": "bf16", "fp8": "fp8_e4m3"}
 
@@ -106,9 +107,9 @@ def _best_cut(
     return most, cut
 
 
-def distill(model: Model, device: Device, kind: Traits, leaves: int, samples_per_leaf: int = 24) -> Node:
+def distill(model: Model, device: Device, kind: Traits, leaves: int) -> Node:
     """Grown best-first. A leaf holds the config with the highest mean log efficiency, as the model predicts it."""
-    problems = list(islice(_samples(model, kind, Random(0)), leaves * samples_per_leaf))
+    problems = list(islice(_samples(model, kind, Random(0)), leaves * SAMPLES_PER_LEAF))
     width = LANES  # as many as a model scores in full
     configs, values = np.zeros((len(problems), width), np.int64), np.zeros((len(problems), width))
     for row, problem in enumerate(problems):
