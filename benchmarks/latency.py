@@ -55,7 +55,8 @@ def command_s(*arguments: str, **environment: str) -> float:
 
 
 def main() -> None:
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
     gemms = list(dict.fromkeys(replace(problem, batch=1) for problem in mix("gemm", SHAPES, seed=7)))
     convs, peer = list(dict.fromkeys(mix("conv2d", SHAPES, seed=7))), Peer()
     sides = {
@@ -73,13 +74,15 @@ def main() -> None:
         ratio = median / np.median(times["nvMatmulHeuristics"])
         print(f"{name}: median {median:.1f} us, P95 {p95:.0f}; {ratio:.2f} times the peer's median")
 
+    os.sched_setaffinity(0, cores)
     one = ("--m", "32", "--n", "4096", "--k", "4096")
     with tempfile.TemporaryDirectory() as folder:
         print(f"a fresh process to its first answer: {np.median([command_s(*one) for _ in range(5)]):.2f} s")
         print(f"the first ever, which compiles the evaluator: {command_s(*one, NUMBA_CACHE_DIR=folder):.1f} s")
         sizes = np.exp(np.random.default_rng(0).uniform(np.log(16), np.log(16384), (100_000, 3))).astype(int)
         np.savetxt(Path(folder, "shapes.csv"), sizes, "%d", ",", header="m,n,k", comments="")
-        print(f"100,000 shapes from a file: {command_s('--shapes', f'{folder}/shapes.csv', '--format', 'csv'):.1f} s")
+        seconds = command_s("--shapes", f"{folder}/shapes.csv", "--format", "csv")
+        print(f"100,000 shapes from a file, on {len(cores)} cores: {seconds:.1f} s")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ class Forest(NamedTuple):
 @njit(cache=True)
 def _choose(
     roots: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray, configs: np.ndarray, votes: np.ndarray,
-    columns: np.ndarray, shape: np.ndarray, usable: np.ndarray, totals: np.ndarray, chosen: np.ndarray,
+    columns: np.ndarray, shape: np.ndarray, usable: np.ndarray, totals: np.ndarray, histogram: np.ndarray,
+    chosen: np.ndarray,
 ) -> int:  # fmt: skip
     for node in roots:
         while nodes[node, 0] >= 0:
@@ -25,8 +26,15 @@ def _choose(
         leaf = nodes[node, 1]
         for vote in range(configs.shape[1]):
             totals[configs[leaf, vote]] += votes[leaf, vote]
+    # A histogram of the totals gives a bar that enough configs pass, which spares the sort below most of its work.
+    for config in range(len(usable)):
+        histogram[min(totals[config] >> 5, len(histogram) - 1)] += usable[config]
+    step, passing = len(histogram), 0
+    while step > 0 and passing < len(chosen):
+        step -= 1
+        passing += histogram[step]
     # An insertion sort, in which ties go to the lower index: models list generally good configs first.
-    count, bar = 0, -1
+    count, bar = 0, (step << 5) - 1
     for config in range(len(usable)):
         if totals[config] > bar and usable[config]:
             count = min(count + 1, len(chosen))
@@ -43,4 +51,5 @@ def _choose(
 def shortlist(forest: Forest, columns: np.ndarray, shape: np.ndarray, usable: np.ndarray, size: int) -> np.ndarray:
     """Indices of the usable configs with the most votes. The forest's feature f is `shape[columns[f]]`."""
     chosen = np.empty(size, np.int64)
-    return chosen[: _choose(*forest, columns, shape, usable, np.zeros(len(usable), np.int32), chosen)]
+    totals, histogram = np.zeros(len(usable), np.int32), np.zeros(128, np.int32)
+    return chosen[: _choose(*forest, columns, shape, usable, totals, histogram, chosen)]

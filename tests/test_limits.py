@@ -68,7 +68,9 @@ def test_a_rejection_states_need_and_limit(cli):
 )
 def test_amd_padding_follows_the_layout(arch, trans_a, trans_b, config, compiled_bytes):
     traits = Gemm(64, 64, 64, trans_a=trans_a, trans_b=trans_b).traits
-    assert 0 <= get_kernel("triton").shared_bytes(traits, config, get_device(arch)) - compiled_bytes <= 320
+    assert (
+        0 <= get_kernel("triton").shared_bytes(traits, config, get_device(arch)) - compiled_bytes < compiled_bytes / 100
+    )
 
 
 def test_illegal_shapes():

@@ -89,6 +89,13 @@ def test_csv_and_json_output(cli, tmp_path):
     assert "sm_90 is taken as h100" in cli.stderr
 
 
+def test_a_long_file_on_several_cores_keeps_its_order(cli, tmp_path, monkeypatch):
+    path = written(tmp_path, "m,n,k\n" + "".join(f"{m},512,512\n" for m in range(1, 2500)))
+    alone = cli("predict --device h100 --shapes {} --format csv", path)
+    monkeypatch.setattr("predictor.cli.query.WORTH_PROCESSES", 10)
+    assert cli("predict --device h100 --shapes {} --format csv", path) == alone
+
+
 def test_failed_rows_are_counted_and_repeats_merged(tmp_path):
     times = {16: ["3", "5", "100", ""], 32: [""], 64: ["inf"], 128: ["-1"], 256: ["0"]}
     rows = "".join(f"8,64,64,{side},16,16,2,2,{time}\n" for side, cells in times.items() for time in cells)
@@ -113,7 +120,7 @@ def test_the_device_must_be_named_once(tmp_path, small_file):
 
 def test_a_dataset_survives_parquet_and_csv(small, tmp_path):
     save_dataset(small, tmp_path / "again.parquet")
-    pd.testing.assert_frame_equal(load_dataset(tmp_path / "again.parquet").to_frame()(small))
+    pd.testing.assert_frame_equal(load_dataset(tmp_path / "again.parquet").to_frame(), small.to_frame())
     small.to_frame().to_csv(tmp_path / "again.csv", sep=";", decimal=",", index=False)
     again = load_dataset(tmp_path / "again.csv")
     assert np.allclose(again.to_frame().time_us(small).time_us)

@@ -4,6 +4,7 @@ Commands import pandas, LightGBM and the GPU libraries when they run, so that `p
 """
 
 import argparse
+import gc
 import logging
 import os
 import shlex
@@ -44,3 +45,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         log.removeHandler(handler)
+        gc.freeze()  # or exiting spends a quarter of a second looking through Numba for garbage

@@ -6,8 +6,6 @@ import json
 import sys
 from typing import Any
 
-from tabulate import tabulate
-
 
 def add_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
@@ -22,6 +20,8 @@ def print_rows(rows: list[dict[str, Any]], style: str) -> None:
         writer.writerow(map(_as_text, columns))
         writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
     else:
+        from tabulate import tabulate  # slow to import
+
         print(tabulate(rows, "keys", disable_numparse=True))
 
 

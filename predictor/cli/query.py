@@ -4,7 +4,9 @@ import argparse
 import logging
 import sys
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -22,6 +24,7 @@ from . import options as shared
 from .output import add_format, print_rows
 
 log = logging.getLogger(__name__)
+WORTH_PROCESSES = 20_000  # problems; each process takes a second to start
 _EXPLAINED = ("waves", "last_wave_fill", "padding", "occupancy", "k_steps", "overlap_us")
 _LEGEND = (
     "efficiency: predicted, as a share of the first pick's speed. padding: work done over work needed. "
@@ -67,18 +70,32 @@ def _problems(options: argparse.Namespace, device: Device) -> list[Problem]:
     return read_shapes(options.shapes, device)
 
 
+def _rank(problem: Problem, **how: Any) -> list[Prediction]:
+    try:
+        return rank(problem, **how)
+    except InputError as error:
+        raise InputError(f"{problem}: {error}") from None
+
+
+def _on_all_cores(ranker: Callable[[Problem], list[Prediction]], problems: list[Problem]) -> list[list[Prediction]]:
+    if len(problems) < WORTH_PROCESSES:
+        return list(map(ranker, problems))
+    from joblib import Parallel, delayed
+
+    chunks = (problems[start : start + 2000] for start in range(0, len(problems), 2000))
+    return [
+        picks for part in Parallel(n_jobs=-1)(delayed(list)(map(ranker, chunk)) for chunk in chunks) for picks in part
+    ]
+
+
 def predict(options: argparse.Namespace) -> None:
     """Predict configs for one problem or a shapes file."""
     device, model = get_device(options.device), opened(options.model)
     problems, kernel = _problems(options, device), choose_kernel(options.kernel, model)
-    how = {"top": options.top or (5 if options.explain else 1), "kernel": options.kernel, "model": model}
-    how |= {"heuristic": options.heuristic, "max_configs": options.max_configs}
+    how = {name: getattr(options, name) for name in ("kernel", "model", "heuristic", "max_configs")}
+    ranker = partial(_rank, device=device, top=options.top or (5 if options.explain else 1), **how)
     rows, removals, notes = [], [], Counter[str]()
-    for problem in problems:
-        try:
-            picks = rank(problem, device, **how)
-        except InputError as error:
-            raise InputError(f"{problem}: {error}" if options.shapes else error) from None
+    for problem, picks in zip(problems, _on_all_cores(ranker, problems)):
         rows += [_row(problem, place, pick, options.format) for place, pick in enumerate(picks, 1)]
         if options.explain:
             values = quantities(problem, device, kernel, [pick.config for pick in picks])
