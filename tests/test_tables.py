@@ -123,4 +123,4 @@ def test_a_dataset_survives_parquet_and_csv(small, tmp_path):
     pd.testing.assert_frame_equal(load_dataset(tmp_path / "again.parquet").to_frame(), small.to_frame())
     small.to_frame().to_csv(tmp_path / "again.csv", sep=";", decimal=",", index=False)
     again = load_dataset(tmp_path / "again.csv")
-    assert np.allclose(again.to_frame().time_us(small).time_us)
+    assert np.allclose(again.to_frame().time_us, small.to_frame().time_us)

@@ -45,4 +45,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         log.removeHandler(handler)
-        gc.freeze()  # or exiting spends a quarter of a second looking through Numba for garbage
+        # Exiting would spend a quarter of a second looking through Numba for garbage. Without it Triton reports leaks.
+        if arguments is None and "triton" not in sys.modules:
+            gc.freeze()
