@@ -21,11 +21,11 @@ from .kernels import get_kernel
 from .kernels.base import Pool
 from .problem import Problem, Traits
 from .shortlist import Forest, shortlist
-from .trees import BINS, INTERLEAVED, LANES, Trees, score
+from .trees import BINS, LANES, LEAF, Trees, binned, score
 
 FORMAT_VERSION = 1
 _ARRAYS = ("common_weights", "weights", "groups")
-SCREENING_TREES = 25 * INTERLEAVED
+SCREENING_TREES = 100
 RANGE_FACTOR = 4  # how far outside the training range a dimension may lie
 
 
@@ -110,23 +110,17 @@ class Model:
 
     def scores(self, shape: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Higher is better. Only differences within one problem mean anything."""
-        return score(self.trees, self.tree_columns, shape, features)
+        return score(self.trees.splits, self.trees.values, binned(self.trees.edges, self.tree_columns, shape, features))
 
     def leaders(
         self, facts: np.ndarray, shape: np.ndarray, candidates: Candidates, usable: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and scores of one vector's worth of the shortlist: those that the first few trees like best."""
-        rows = self.shortlist(shape, usable)
-        features, (first, rest) = self.features(facts, shape, candidates, rows), self._stages
-        scores = score(first, self.tree_columns, shape, features)
+        """Rows and scores of one mask's worth of the shortlist: those that the first few trees like best."""
+        rows, (edges, splits, values) = self.shortlist(shape, usable), self.trees
+        bins = binned(edges, self.tree_columns, shape, self.features(facts, shape, candidates, rows))
+        scores = score(splits[:SCREENING_TREES], values[:SCREENING_TREES], bins)
         kept = (-scores).argsort(kind="stable")[:LANES]
-        return rows[kept], scores[kept] + score(rest, self.tree_columns, shape, features.take(kept, axis=1))
-
-    @cached_property
-    def _stages(self) -> tuple[Trees, Trees]:
-        (edges, splits, values), cut = self.trees, SCREENING_TREES // INTERLEAVED
-        first = Trees(edges, splits[:cut], values[:SCREENING_TREES])
-        return first, Trees(edges, splits[cut:], values[SCREENING_TREES:])
+        return rows[kept], scores[kept] + score(splits[SCREENING_TREES:], values[SCREENING_TREES:], bins[kept])
 
     @cached_property
     def index(self) -> dict[Config, int]:
@@ -201,14 +195,16 @@ def _is_consistent(model: Model) -> bool:
         return bool(np.all((np.asarray(indices) >= 0) & (np.asarray(indices) < bound)))
 
     forest, (edges, splits, values) = model.forest, model.trees
-    inner = np.flatnonzero(forest.nodes[:, 0] >= 0)
+    inner, children = np.flatnonzero(forest.nodes[:, 0] >= 0), splits[..., 2:]
     return (
         edges.shape == (len(model.tree_columns), BINS)
         and splits.dtype == np.uint8
-        and splits.flags.c_contiguous
-        and splits.shape[2:] == (INTERLEAVED, 3)
-        and values.shape == (len(splits) * INTERLEAVED, splits.shape[1] + 1)
+        and 1 < values.shape[1] <= LEAF
+        and splits.shape == (len(values), values.shape[1] - 1, 4)
         and below(splits[..., 0], len(edges))
+        and below(splits[..., 1], BINS)
+        and below(children % LEAF + (children < LEAF), values.shape[1])
+        and bool(np.all(children > np.arange(splits.shape[1])[:, None]))
         and below(forest.roots, len(forest.nodes))
         and len(forest.thresholds) == len(forest.nodes)
         and below(forest.nodes[inner, 0], len(model._forest_columns))

@@ -1,104 +1,110 @@
-"""LightGBM's trees, evaluated on 32 candidates at once with vector instructions.
+"""LightGBM's trees, evaluated on 32 candidates at once.
 
-Features are first cut into at most 128 bins, so that one candidate is one byte of a vector. A tree is kept in the
-order in which LightGBM grew it: split i sends the rows of one leaf that lie above a threshold to the new leaf i + 1.
-Replaying those splits needs no branch and no gather.
+The candidates of one problem mostly take the same branches, so they walk a tree together, as a bit mask. A split parts
+the mask with one AND, against a table of the candidates that lie above each of its feature's 128 bins.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import njit
 
 LANES = 32
 BINS = 128
-INTERLEAVED = 4  # trees replayed together, so that one need not wait for the result of its previous split
+LEAF = 128  # a child is a split's number, or this plus a leaf's number
+BLOCK = 64  # trees that descend together, a level at a time, so that no load waits for the one before it
+_LANE_BITS = np.uint32(1) << np.arange(LANES, dtype=np.uint32)
+_u = np.uint64  # signed indices would each cost a test for wrapping around
 
 
 class Trees(NamedTuple):
     edges: np.ndarray  # float32 [feature, BINS]: a value's bin is the number of edges below it; padded with inf
-    splits: np.ndarray  # uint8 [tree / INTERLEAVED, split, INTERLEAVED, (feature, threshold bin, leaf)]
+    splits: np.ndarray  # uint8 [tree, split, (feature, threshold bin, left child, right child)]; split 0 is the root
     values: np.ndarray  # float32 [tree, leaf]
 
 
-@njit(cache=True)
+@njit(cache=True, inline="always")
 def _bin(edges: np.ndarray, feature: int, value: float) -> int:
-    place = np.uint64(0)
-    for step in (64, 32, 16, 8, 4, 2, 1):
-        place += np.uint64(step) * np.uint64(edges[feature, place + np.uint64(step - 1)] < value)
-    return place  # type: ignore[return-value]
+    """Counting compiles to a few vector instructions, and beats a binary search."""
+    below = np.int32(0)
+    for edge in range(BINS):
+        below = np.int32(below + (edges[feature, edge] < value))
+    return below  # type: ignore[return-value]
 
 
-@intrinsic
-def _find_leaves(context: Any, bins: Any, splits: Any, leaves: Any) -> Any:
-    """leaves[tree, lane] for the INTERLEAVED trees of `splits`. LLVM will not keep such a loop in registers unaided."""
+@njit(cache=True, nogil=True)
+def _fill_bins(
+    edges: np.ndarray, columns: np.ndarray, shape: np.ndarray, features: np.ndarray, bins: np.ndarray
+) -> None:
+    for feature in range(len(columns)):
+        row = columns[feature] - len(shape)
+        shared = _bin(edges, feature, shape[columns[feature]]) if row < 0 else 0
+        for candidate in range(len(bins)):
+            bins[candidate, feature] = shared if row < 0 else _bin(edges, feature, features[row, candidate])
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        bins, splits, leaves = (
-            context.make_array(kind)(context, builder, value) for kind, value in zip(signature.args, arguments)
-        )
-        byte, word = ir.IntType(8), ir.IntType(64)
-        vector = ir.VectorType(byte, LANES)
 
-        def row(array: Any, index: Any) -> Any:
-            return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [index], source_etype=vector)
+def binned(edges: np.ndarray, columns: np.ndarray, shape: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """A row of bins for each column of `features`.
 
-        def broadcast(value: Any) -> Any:
-            first = builder.insert_element(vector(ir.Undefined), value, word(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+    The trees' feature f is number `columns[f]` of the shape's features followed by the rows of `features`.
+    """
+    bins = np.empty((features.shape[1], len(columns)), np.uint8)
+    _fill_bins(edges, columns, shape, features, bins)
+    return bins
 
-        current = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(INTERLEAVED)]
-        with cgutils.for_range(builder, builder.extract_value(splits.shape, 0)) as loop:
-            new_leaf = broadcast(builder.trunc(builder.add(loop.index, word(1)), byte))
-            start = builder.mul(loop.index, word(3 * INTERLEAVED))
-            for tree, slot in enumerate(current):
-                feature, threshold, leaf = (
-                    builder.load(builder.gep(splits.data, [builder.add(start, word(3 * tree + part))]))
-                    for part in range(3)
-                )
-                column = builder.load(row(bins, builder.zext(feature, word)), align=1, typ=vector)
-                above = builder.icmp_signed(">", column, broadcast(threshold))
-                inside = builder.icmp_signed("==", builder.load(slot), broadcast(leaf))
-                builder.store(builder.select(builder.and_(above, inside), new_leaf, builder.load(slot)), slot)
-        for tree, slot in enumerate(current):
-            builder.store(builder.load(slot), row(leaves, word(tree)), align=1)
 
-    return types.void(bins, splits, leaves), generate
+@njit(cache=True)
+def _tabulate(bins: np.ndarray, above: np.ndarray) -> None:
+    """above[feature * BINS + bin] has a bit for each candidate that lies in a higher bin."""
+    for feature in range(bins.shape[1]):
+        row, higher = _u(feature * BINS), np.uint32(0)
+        for place in range(BINS):
+            above[row + _u(place)] = 0
+        for lane in range(len(bins)):
+            above[row + bins[lane, feature]] |= _LANE_BITS[lane]
+        for place in range(BINS):
+            at = row + _u(BINS - 1 - place)
+            above[at], higher = higher, higher | above[at]
 
 
 @njit(cache=True, nogil=True)
 def _score(
-    edges: np.ndarray, splits: np.ndarray, values: np.ndarray, columns: np.ndarray,
-    shape: np.ndarray, features: np.ndarray, scratch: np.ndarray, scores: np.ndarray,
-) -> None:  # fmt: skip
-    bins, leaves = scratch[INTERLEAVED:], scratch[:INTERLEAVED]
-    for start in range(0, features.shape[1], LANES):
-        count = min(LANES, features.shape[1] - start)
-        for feature in range(len(columns)):
-            column = columns[feature]
-            if column >= len(shape):
-                for lane in range(count):
-                    bins[feature, lane] = _bin(edges, feature, features[column - len(shape), start + lane])
-            elif start == 0:
-                place = _bin(edges, feature, shape[column])
+    splits: np.ndarray, values: np.ndarray, bins: np.ndarray, above: np.ndarray, queues: np.ndarray, scores: np.ndarray
+) -> None:
+    # An entry of a queue is a tree (24 bits), a node (8) and the candidates that reached it (32). The loops keep or
+    # drop one by moving a count, since a branch would be mispredicted half the time.
+    level, children, leaves = queues[0], queues[1], queues[2]
+    for start in range(0, len(bins), LANES):
+        _tabulate(bins[start : start + LANES], above)
+        everyone, totals = _u((1 << min(LANES, len(bins) - start)) - 1), scores[start:]
+        for first in range(0, len(splits), BLOCK):
+            waiting, arrived = _u(min(BLOCK, len(splits) - first)), _u(0)
+            for i in range(waiting):
+                level[i] = _u(first + i) << _u(40) | everyone
+            while waiting:
+                reached = _u(0)
+                for i in range(waiting):
+                    tree, mask = level[i] & _u(0xFFFFFF << 40), level[i] & everyone
+                    split = _u(splits[tree >> _u(40), level[i] >> _u(32) & _u(255)])
+                    right = mask & above[(split & _u(255)) * _u(BINS) + (split >> _u(8) & _u(255))]
+                    children[reached] = tree | (split >> _u(16) & _u(255)) << _u(32) | mask ^ right
+                    reached += _u(right != mask)
+                    children[reached] = tree | split >> _u(24) << _u(32) | right
+                    reached += _u(right != 0)
+                waiting = _u(0)
+                for i in range(reached):
+                    level[waiting] = leaves[arrived] = entry = children[i]
+                    is_leaf = _u(entry & _u(LEAF << 32) != 0)
+                    waiting, arrived = waiting + _u(1) - is_leaf, arrived + is_leaf
+            for i in range(arrived):
+                value, members = values[leaves[i] >> _u(40), leaves[i] >> _u(32) & _u(LEAF - 1)], np.uint32(leaves[i])
                 for lane in range(LANES):
-                    bins[feature, lane] = place
-        totals = scores[start : start + count]
-        for group in range(len(splits)):
-            _find_leaves(bins, splits[group], leaves)
-            a, b, c, d = values[4 * group], values[4 * group + 1], values[4 * group + 2], values[4 * group + 3]
-            for lane in range(count):
-                totals[lane] += (a[leaves[0, lane]] + b[leaves[1, lane]]) + (c[leaves[2, lane]] + d[leaves[3, lane]])
+                    totals[lane] += value if np.uint32(members & _LANE_BITS[lane]) else np.float32(0)
 
 
-def score(trees: Trees, columns: np.ndarray, shape: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """The trees' sum for each column of `features`.
-
-    The trees' feature f is number `columns[f]` of the shape's features followed by the rows of `features`.
-    """
-    scores = np.zeros(features.shape[1], np.float32)
-    _score(*trees, columns, shape, features, np.zeros((INTERLEAVED + len(columns), LANES), np.uint8), scores)
-    return scores
+def score(splits: np.ndarray, values: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """The trees' sum for each row of `bins`."""
+    scores, above = np.zeros(len(bins) + LANES, np.float32), np.empty(bins.shape[1] * BINS, np.uint32)
+    queues = np.empty((3, BLOCK * LANES + 1), np.uint64)  # a candidate is in one entry of each tree at a time
+    _score(splits.view("<u4").reshape(splits.shape[:2]), values, bins, above, queues, scores)
+    return scores[: len(bins)]

@@ -6,10 +6,10 @@ import pytest
 from predictor import Gemm, InputError, load_model, predict, rank
 from predictor.learning.boosting import Recipe, bin_edges, fit_booster, read_trees, to_bins
 from predictor.learning.training import train
-from predictor.trees import score
+from predictor.trees import LEAF, score
 
 
-@pytest.mark.parametrize(("trees", "leaves"), [(41, 63), (6, 127), (3, 2)])
+@pytest.mark.parametrize(("trees", "leaves"), [(70, 63), (6, 128), (3, 2)])
 def test_our_evaluator_gives_lightgbms_output(recorded, trees, leaves):
     rows = recorded.iloc[:20_001]
     columns = rows[["m", "n", "k", "block_m", "block_n", "block_k", "num_stages"]].to_numpy(np.float32).T
@@ -18,9 +18,10 @@ def test_our_evaluator_gives_lightgbms_output(recorded, trees, leaves):
         bin_edges(columns),
         (rows.groupby(["m", "n", "k"]).time_us.transform("min") / rows.time_us).to_numpy(),
     )
-    bins, recipe = to_bins(edges, columns), Recipe(trees=trees, leaves=leaves)
+    bins, recipe = np.column_stack(list(map(np.searchsorted, edges, columns))), Recipe(trees=trees, leaves=leaves)
     booster = fit_booster(bins, target, np.array([len(rows)]), False, recipe, 0, False)
-    ours = score(read_trees(booster, edges, leaves), np.arange(8), np.empty(0, np.float32), columns)
+    _, splits, values = read_trees(booster, edges, leaves)
+    ours = score(splits, values, to_bins(edges, columns))
     assert ours.std() > 0.01
     np.testing.assert_allclose(ours, booster.predict(bins), atol=1e-5)
 
@@ -58,6 +59,14 @@ def test_bad_model_files(cli, model_file, tmp_path):
     assert "No such file" in cli(ask, tmp_path / "absent.model", status=2)
     with pytest.raises(InputError, match="damaged"):
         load_model(_rewritten(model_file, path, roots=np.array([10**9], np.int32)))
+
+
+@pytest.mark.parametrize(("part", "value"), [(0, 255), (1, 128), (2, 0), (3, 62), (3, LEAF + 63)])
+def test_a_split_that_points_outside_its_tree_or_back_up_is_refused(model_file, tmp_path, part, value):
+    splits = load_model(model_file).trees.splits.copy()
+    splits[0, 0, part] = value
+    with pytest.raises(InputError, match="damaged"):
+        load_model(_rewritten(model_file, tmp_path / "a.model", splits=splits))
 
 
 def test_train_ends_with_held_out_figures(cli, small_file, tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 from tqdm import tqdm
 
-from ..trees import BINS, INTERLEAVED, Trees
+from ..trees import BINS, LEAF, Trees, binned
 
 Loss = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from scores to gradients and hessians
 
@@ -17,7 +17,7 @@ Loss = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from scores to g
 @dataclass(frozen=True)
 class Recipe:
     trees: int = 1000
-    leaves: int = 127  # at most 127, since a leaf's number is a signed byte
+    leaves: int = 127  # at most `trees.LEAF`
     learning_rate: float = 0.06
     min_rows_per_leaf: int = 40
     feature_fraction: float = 0.5
@@ -55,7 +55,7 @@ def bin_edges(columns: np.ndarray) -> np.ndarray:
 
 
 def to_bins(edges: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.searchsorted(*pair).astype(np.uint8) for pair in zip(edges, columns)])
+    return binned(edges, np.arange(len(columns)), np.empty(0, np.float32), columns)
 
 
 def _order_loss(merit: np.ndarray, sizes: np.ndarray) -> Loss:
@@ -116,19 +116,17 @@ def fit_booster(
 
 def read_trees(booster: lgb.Booster, edges: np.ndarray, leaves: int) -> Trees:
     grown = booster.dump_model()["tree_info"]
-    count = -(-len(grown) // INTERLEAVED) * INTERLEAVED
-    splits = np.zeros((count, leaves - 1, 3), np.uint8)
-    splits[..., 1] = BINS - 1  # no bin is above this, so the splits that a small tree lacks move nothing
-    values = np.zeros((count, leaves), np.float32)
+    splits, values = np.empty((len(grown), leaves - 1, 4), np.uint8), np.zeros((len(grown), leaves), np.float32)
+    splits[:] = 0, 0, LEAF, LEAF  # a tree without a split still has a root
 
-    def visit(tree: int, node: dict[str, Any], leaf: int) -> None:
+    def visit(tree: int, node: dict[str, Any]) -> int:
         if "split_index" not in node:
-            values[tree, leaf] = node["leaf_value"]
-            return
-        splits[tree, node["split_index"]] = node["split_feature"], int(node["threshold"]), leaf
-        visit(tree, node["left_child"], leaf)
-        visit(tree, node["right_child"], node["split_index"] + 1)
+            values[tree, node.get("leaf_index", 0)] = node["leaf_value"]
+            return LEAF + node.get("leaf_index", 0)
+        children = visit(tree, node["left_child"]), visit(tree, node["right_child"])
+        splits[tree, node["split_index"]] = node["split_feature"], int(node["threshold"]), *children
+        return node["split_index"]
 
     for tree, info in enumerate(grown):
-        visit(tree, info["tree_structure"], 0)
-    return Trees(edges, np.ascontiguousarray(splits.reshape(-1, INTERLEAVED, leaves - 1, 3).swapaxes(1, 2)), values)
+        visit(tree, info["tree_structure"])
+    return Trees(edges, splits, values)
