@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+_u = np.uint64  # signed indices would each cost a test for wrapping around
+
 
 class Forest(NamedTuple):
     roots: np.ndarray  # int32 [tree]
@@ -16,19 +18,27 @@ class Forest(NamedTuple):
 
 @njit(cache=True)
 def _choose(
-    roots: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray, configs: np.ndarray, votes: np.ndarray,
+    at: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray, configs: np.ndarray, votes: np.ndarray,
     columns: np.ndarray, shape: np.ndarray, usable: np.ndarray, totals: np.ndarray, histogram: np.ndarray,
     chosen: np.ndarray,
 ) -> int:  # fmt: skip
-    for node in roots:
-        while nodes[node, 0] >= 0:
-            node = nodes[node, 1] if shape[columns[nodes[node, 0]]] <= thresholds[node] else nodes[node, 2]
-        leaf = nodes[node, 1]
-        for vote in range(configs.shape[1]):
-            totals[configs[leaf, vote]] += votes[leaf, vote]
+    # The forest outgrows the cache. Its trees descend together, so that their misses overlap.
+    descending = True
+    while descending:
+        descending = False
+        for tree in range(len(at)):
+            node = _u(at[tree])
+            if nodes[node, 0] >= 0:
+                at[tree] = nodes[node, _u(1) + _u(shape[_u(columns[_u(nodes[node, 0])])] > thresholds[node])]
+                descending = True
+    for vote in range(configs.shape[1]):
+        for tree in range(len(at)):
+            leaf = _u(nodes[_u(at[tree]), 1])
+            totals[_u(configs[leaf, vote])] += votes[leaf, vote]
     # A histogram of the totals gives a bar that enough configs pass, which spares the sort below most of its work.
     for config in range(len(usable)):
-        histogram[min(totals[config] >> 5, len(histogram) - 1)] += usable[config]
+        if totals[config] >> 5:  # most have no vote, and would all wait on one counter
+            histogram[_u(min(totals[config] >> 5, len(histogram) - 1))] += usable[config]
     step, passing = len(histogram), 0
     while step > 0 and passing < len(chosen):
         step -= 1
@@ -52,4 +62,4 @@ def shortlist(forest: Forest, columns: np.ndarray, shape: np.ndarray, usable: np
     """Indices of the usable configs with the most votes. The forest's feature f is `shape[columns[f]]`."""
     chosen = np.empty(size, np.int64)
     totals, histogram = np.zeros(len(usable), np.int32), np.zeros(128, np.int32)
-    return chosen[: _choose(*forest, columns, shape, usable, totals, histogram, chosen)]
+    return chosen[: _choose(forest.roots.copy(), *forest[1:], columns, shape, usable, totals, histogram, chosen)]

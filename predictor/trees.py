@@ -55,16 +55,15 @@ def binned(edges: np.ndarray, columns: np.ndarray, shape: np.ndarray, features: 
 
 @njit(cache=True)
 def _tabulate(bins: np.ndarray, above: np.ndarray) -> None:
-    """above[feature * BINS + bin] has a bit for each candidate that lies in a higher bin."""
-    for feature in range(bins.shape[1]):
-        row, higher = _u(feature * BINS), np.uint32(0)
-        for place in range(BINS):
-            above[row + _u(place)] = 0
-        for lane in range(len(bins)):
-            above[row + bins[lane, feature]] |= _LANE_BITS[lane]
-        for place in range(BINS):
-            at = row + _u(BINS - 1 - place)
-            above[at], higher = higher, higher | above[at]
+    """above[bin + 1, feature] has a bit for each candidate that lies in a higher bin."""
+    above.fill(0)
+    for lane in range(len(bins)):
+        for feature in range(bins.shape[1]):
+            above[bins[lane, feature], feature] |= _LANE_BITS[lane]
+    for place in range(BINS - 1, 0, -1):
+        lower, higher = above[place], above[place + 1]
+        for feature in range(len(lower)):
+            lower[feature] |= higher[feature]
 
 
 @njit(cache=True, nogil=True)
@@ -86,7 +85,7 @@ def _score(
                 for i in range(waiting):
                     tree, mask = level[i] & _u(0xFFFFFF << 40), level[i] & everyone
                     split = _u(splits[tree >> _u(40), level[i] >> _u(32) & _u(255)])
-                    right = mask & above[(split & _u(255)) * _u(BINS) + (split >> _u(8) & _u(255))]
+                    right = mask & above[(split >> _u(8) & _u(255)) + _u(1), split & _u(255)]
                     children[reached] = tree | (split >> _u(16) & _u(255)) << _u(32) | mask ^ right
                     reached += _u(right != mask)
                     children[reached] = tree | split >> _u(24) << _u(32) | right
@@ -104,7 +103,7 @@ def _score(
 
 def score(splits: np.ndarray, values: np.ndarray, bins: np.ndarray) -> np.ndarray:
     """The trees' sum for each row of `bins`."""
-    scores, above = np.zeros(len(bins) + LANES, np.float32), np.empty(bins.shape[1] * BINS, np.uint32)
+    scores, above = np.zeros(len(bins) + LANES, np.float32), np.empty((BINS + 1, bins.shape[1]), np.uint32)
     queues = np.empty((3, BLOCK * LANES + 1), np.uint64)  # a candidate is in one entry of each tree at a time
     _score(splits.view("<u4").reshape(splits.shape[:2]), values, bins, above, queues, scores)
     return scores[: len(bins)]
