@@ -102,6 +102,15 @@ def test_command_lines_as_shapes(tmp_path):
         read_shapes(path)
 
 
+@pytest.mark.parametrize("title", ["conv layers - mine", "My shapes\n\n2 of them"])
+def test_a_title_changes_no_shapes(tmp_path, title):
+    path = tmp_path / "shapes.txt"
+    path.write_text(f"{title}\n{CONV}\n")
+    assert read_shapes(path) == [LAYER]
+    path.write_text(f"{title}\nm,n,k\n1,2,3\n")
+    assert read_shapes(path) == [Gemm(1, 2, 3)]
+
+
 def test_import_debug_files(cli, tmp_path):
     old = "DataType OutDataType Chip numCU TransA TransB G M K N PerfConfig TFlops"
     lines = [

@@ -105,9 +105,8 @@ def _iree(options: argparse.Namespace, device: Device) -> tuple[str, str]:
 
 def _rocmlir(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A rocMLIR tuning database. Checked against its source only."""
-    from ..formats.command_lines import problem_string, read_command_lines
+    from ..formats.command_lines import has_command_lines, problem_string, read_command_lines
     from ..formats.rocmlir import tuning_database
-    from ..formats.shapes import has_command_lines
 
     picks, note = _picks(options, device, "rocmlir")
     entries = [(problem, problem_string(problem)) for problem in picks]

@@ -4,13 +4,14 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import dropwhile, islice
 
 from .. import dtypes
 from ..device import Device
 from ..errors import InputError
 from ..files import PathLike, check_size
 from ..problem import Conv2d, Gemm, Problem
-from .table import boolean, integer, text_lines
+from .table import HEADER_SEARCH_LINES, boolean, integer, is_parquet, text_lines
 
 _CONV_TYPES = {
     "conv": "f32",
@@ -27,7 +28,7 @@ _CONV_FLAGS = {  # the long name, and MIOpen's default
     "g": ("group_count", 1), "_": ("spatial_dim", 2),
     "I": ("in_layout", "NCHW"), "m": ("mode", "conv"), "z": ("pad_mode", "default"),
 }  # fmt: skip
-_CONV = re.compile(r"(?:^|\s)(conv\w*)\s+(-.*)")
+_CONV = re.compile(r"(?:^|\s)(conv\w*)\s+(--?[a-zA-Z_].*)")
 _GEMM = re.compile(r"\s*-[a-zA-Z]\w*\s")
 
 
@@ -39,14 +40,24 @@ def is_command_line(line: str) -> bool:
     return bool(_CONV.search(line) or _GEMM.match(line))
 
 
-def read_command_lines(path: PathLike, device: Device | None) -> Iterator[tuple[Problem, str]]:
+def has_command_lines(path: PathLike) -> bool:
     check_size(path)
-    for number, line in enumerate(map(str.strip, text_lines(path)), 1):
-        if line and not line.startswith("#"):
-            try:
-                yield parse_problem(line, device), line
-            except InputError as error:
-                raise InputError(f"{path}, line {number}: {error}") from None
+    return not is_parquet(path) and any(is_command_line(line) for _, line in islice(_entries(path), 1))
+
+
+def _entries(path: PathLike) -> Iterator[tuple[int, str]]:
+    """Numbered lines, less the empty ones, comments, and a title: what comes before the first flag."""
+    lines = enumerate(map(str.strip, text_lines(path)), 1)
+    written = ((number, line) for number, line in lines if line and not line.startswith("#"))
+    return dropwhile(lambda entry: entry[0] < HEADER_SEARCH_LINES and not _flags(entry[1]), written)
+
+
+def read_command_lines(path: PathLike, device: Device | None) -> Iterator[tuple[Problem, str]]:
+    for number, line in _entries(path):
+        try:
+            yield parse_problem(line, device), line
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
 
 
 def parse_problem(line: str, device: Device | None) -> Problem:

@@ -6,10 +6,10 @@ from itertools import islice
 
 from ..device import Device
 from ..errors import InputError
-from ..files import PathLike, check_size
+from ..files import PathLike
 from ..problem import Problem
-from .command_lines import is_command_line, read_command_lines
-from .table import PROBLEM_COLUMNS, Table, is_parquet, make_problem, read_table, text_lines
+from .command_lines import has_command_lines, read_command_lines
+from .table import PROBLEM_COLUMNS, Table, make_problem, read_table
 
 MAX_SHAPES = 1_000_000
 
@@ -28,13 +28,6 @@ def read_shapes(path: PathLike, device: Device | None = None) -> list[Problem]:
     refuse_misspelled_columns(table)
     codes, problems = table.distinct(PROBLEM_COLUMNS, partial(make_problem, kind))
     return [problems[code] for code in codes]
-
-
-def has_command_lines(path: PathLike) -> bool:
-    check_size(path)
-    if is_parquet(path):
-        return False
-    return is_command_line(next((line for line in text_lines(path) if line.strip() and not line.startswith("#")), ""))
 
 
 def refuse_misspelled_columns(table: Table) -> None:
