@@ -3,15 +3,15 @@
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
-from .calibration import TERMS, all_features, all_names
+from .calibration import FEATURES, Network, all_features, all_names
 from .config import Config
 from .device import Device
 from .errors import InputError
@@ -24,7 +24,6 @@ from .shortlist import Forest, shortlist
 from .trees import BINS, LANES, LEAF, Trees, binned, score
 
 FORMAT_VERSION = 1
-_ARRAYS = ("common_weights", "weights", "groups")
 SCREENING_TREES = 100
 RANGE_FACTOR = 4  # how far outside the training range a dimension may lie
 
@@ -46,20 +45,14 @@ class Header:
     provenance: dict[str, Any]
 
 
-class Candidates(NamedTuple):
-    pool: Pool
-    weights: np.ndarray  # of `calibration`, for each config of the pool
-
-
 @dataclass(frozen=True, eq=False)
 class Model:
     header: Header
     configs: list[Config]
     spaces: dict[Traits, list[int]]  # the candidates for each kind of problem, the most useful first
     forest: Forest
+    network: Network
     trees: Trees
-    common_weights: np.ndarray  # of `calibration`: float32 [term]
-    weights: np.ndarray  # float32 [kind of problem, config, term]
     groups: np.ndarray  # hashes of the groups of problems that it trained on
 
     def __repr__(self) -> str:
@@ -98,26 +91,26 @@ class Model:
 
         return traits if traits in self.spaces else max(self.spaces, key=likeness)
 
-    def candidates(self, traits: Traits, device: Device, given: tuple[Config, ...] | None = None) -> Candidates:
+    def candidates(self, traits: Traits, device: Device, given: tuple[Config, ...] | None = None) -> Pool:
         """The model's own, or the given ones."""
         return _candidates(self, traits, device, given)
 
     def shortlist(self, shape: np.ndarray, usable: np.ndarray) -> np.ndarray:
         return shortlist(self.forest, self._forest_columns, shape, usable, self.header.shortlist_size)
 
-    def features(self, facts: np.ndarray, shape: np.ndarray, candidates: Candidates, rows: np.ndarray) -> np.ndarray:
-        return all_features(facts, shape, candidates.pool.matrix, rows, self.common_weights, candidates.weights)
+    def features(self, facts: np.ndarray, shape: np.ndarray, pool: Pool, rows: np.ndarray) -> np.ndarray:
+        return all_features(facts, shape, pool.matrix, rows, self.network, self.tree_columns)
 
     def scores(self, shape: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Higher is better. Only differences within one problem mean anything."""
         return score(self.trees.splits, self.trees.values, binned(self.trees.edges, self.tree_columns, shape, features))
 
     def leaders(
-        self, facts: np.ndarray, shape: np.ndarray, candidates: Candidates, usable: np.ndarray
+        self, facts: np.ndarray, shape: np.ndarray, pool: Pool, usable: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Rows and scores of one mask's worth of the shortlist: those that the first few trees like best."""
         rows, (edges, splits, values) = self.shortlist(shape, usable), self.trees
-        bins = binned(edges, self.tree_columns, shape, self.features(facts, shape, candidates, rows))
+        bins = binned(edges, self.tree_columns, shape, self.features(facts, shape, pool, rows))
         scores = score(splits[:SCREENING_TREES], values[:SCREENING_TREES], bins)
         kept = (-scores).argsort(kind="stable")[:LANES]
         return rows[kept], scores[kept] + score(splits[SCREENING_TREES:], values[SCREENING_TREES:], bins[kept])
@@ -141,22 +134,19 @@ class Model:
             "configs": [config.as_dict() for config in self.configs],
             "spaces": [{"traits": traits._asdict(), "configs": members} for traits, members in self.spaces.items()],
         }
-        arrays: dict[str, Any] = (
-            self.forest._asdict() | self.trees._asdict() | {name: getattr(self, name) for name in _ARRAYS}
-        )
+        arrays: dict[str, Any] = self.forest._asdict() | self.network._asdict() | self.trees._asdict()
         with replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez_compressed(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+            np.savez_compressed(
+                file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), groups=self.groups, **arrays
+            )
 
 
 @lru_cache(maxsize=256)
-def _candidates(model: Model, traits: Traits, device: Device, given: tuple[Config, ...] | None) -> Candidates:
-    kernel, kind, knobs = get_kernel(model.header.kernel), model.kind(traits), model.header.knobs
-    weights = model.weights[list(model.spaces).index(kind)]
+def _candidates(model: Model, traits: Traits, device: Device, given: tuple[Config, ...] | None) -> Pool:
+    kernel, knobs = get_kernel(model.header.kernel), model.header.knobs
     if given is None:
-        return Candidates(Pool(kernel, traits, device, model.configs, knobs, model.spaces[kind]), weights)
-    pool = Pool(kernel, traits, device, given, knobs)
-    known = np.array([model.index.get(one if knobs else replace(one, knobs={}), -1) for one in given], np.int64)
-    return Candidates(pool, weights[known] * (known >= 0)[:, None])
+        return Pool(kernel, traits, device, model.configs, knobs, model.spaces[model.kind(traits)])
+    return Pool(kernel, traits, device, given, knobs)
 
 
 def _columns(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
@@ -177,8 +167,8 @@ def load_model(path: PathLike) -> Model:
                 )
             configs = [Config.from_dict(values) for values in header.pop("configs")]
             spaces = {Traits(**space["traits"]): space["configs"] for space in header.pop("spaces")}
-            forest, trees = (kind(*(arrays[name] for name in kind._fields)) for kind in (Forest, Trees))
-            model = Model(Header(**header), configs, spaces, forest, trees, *(arrays[name] for name in _ARRAYS))  # type: ignore[arg-type]
+            forest, network, trees = (kind(*map(arrays.__getitem__, kind._fields)) for kind in (Forest, Network, Trees))
+            model = Model(Header(**header), configs, spaces, forest, network, trees, arrays["groups"])  # type: ignore[arg-type]
         if _is_consistent(model):
             return model
     except InputError:
@@ -194,7 +184,8 @@ def _is_consistent(model: Model) -> bool:
     def below(indices: Any, bound: int) -> bool:
         return bool(np.all((np.asarray(indices) >= 0) & (np.asarray(indices) < bound)))
 
-    forest, (edges, splits, values) = model.forest, model.trees
+    forest, network, (edges, splits, values) = model.forest, model.network, model.trees
+    inputs, units = network.first.shape
     inner, children = np.flatnonzero(forest.nodes[:, 0] >= 0), splits[..., 2:]
     return (
         edges.shape == (len(model.tree_columns), BINS)
@@ -212,8 +203,10 @@ def _is_consistent(model: Model) -> bool:
         and bool(np.all(forest.nodes[inner, 1:] > inner[:, None]))
         and below(np.delete(forest.nodes[:, 1], inner), len(forest.configs))
         and forest.votes.shape == forest.configs.shape
-        and (model.common_weights.shape, model.weights.shape)
-        == ((TERMS,), (len(model.spaces), len(model.configs), TERMS))
+        and [array.shape for array in network]
+        == [(inputs,), (inputs,), (inputs, units), (units, units), (units,), (2, units)]
+        and below(network.inputs, len(edges))
+        and not any(model.header.features[feature] in FEATURES for feature in network.inputs)
         and model.header.shortlist_size > 0
         and all(below(indices, len(model.configs)) for indices in (forest.configs, *model.spaces.values()))
     )

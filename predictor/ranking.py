@@ -154,20 +154,19 @@ def _by_model(query: _Query, model: Model, reason: str | None) -> list[Predictio
     problem, traits, device, kernel, top, given, split_k, budget = query
     facts = features.describe(problem, device)
     shape = features.of_shape(facts)
-    candidates = model.candidates(traits, device, given)
-    pool = candidates.pool
+    pool = model.candidates(traits, device, given)
     if given is None:
         usable = usable_rows(kernel, facts, pool, split_k)
         if budget is not None:
             members = pool.members[(pool.legal & ((pool.matrix[:, 5] == 1) | split_k))[pool.members]]
             usable[members[budget:]] = False
-        tiers = [model.leaders(facts, shape, candidates, usable)]
+        tiers = [model.leaders(facts, shape, pool, usable)]
         usable[tiers[0][0]] = False
     else:
         usable, tiers = pool.legal, []
     if top > sum(len(rows) for rows, _ in tiers):  # the rest follow, so that the leaders do not depend on `top`
         rows = np.flatnonzero(usable)
-        tiers.append((rows, model.scores(shape, model.features(facts, shape, candidates, rows))))
+        tiers.append((rows, model.scores(shape, model.features(facts, shape, pool, rows))))
 
     extrapolated = reason is not None
     if reason is None and device.name not in model.header.devices:

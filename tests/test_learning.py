@@ -69,6 +69,14 @@ def test_a_split_that_points_outside_its_tree_or_back_up_is_refused(model_file, 
         load_model(_rewritten(model_file, tmp_path / "a.model", splits=splits))
 
 
+def test_a_network_that_reads_what_is_not_there_is_refused(model_file, tmp_path):
+    model = load_model(model_file)
+    inputs, its_own_output = model.network.inputs, model.header.features.index("correction")
+    for change in ({"inputs": inputs + 1000}, {"inputs": inputs * 0 + its_own_output}, {"steps": np.zeros(3)}):
+        with pytest.raises(InputError, match="damaged"):
+            load_model(_rewritten(model_file, tmp_path / "a.model", **change))
+
+
 def test_train_ends_with_held_out_figures(cli, small_file, tmp_path):
     out = cli("train {} --quick --out {}", small_file, tmp_path / "new" / "a.model")
     figures = dict(part.rsplit(" ", 1) for part in out.strip().split(": ")[1].split(", "))

@@ -28,16 +28,13 @@ def adapt(base: Model, dataset: Dataset, seed: int, progress: bool) -> Model:
     for sweep in dataset.sweeps:
         configs, merit = merits(dataset, sweep)
         facts = features.describe(sweep.case.problem, sweep.case.device)
-        shape, candidates = (
-            features.of_shape(facts),
-            base.candidates(kernel.traits(sweep.case.problem), sweep.case.device),
-        )
-        known = candidates.pool.legal & np.isin(own_numbers, configs)
+        shape, pool = features.of_shape(facts), base.candidates(kernel.traits(sweep.case.problem), sweep.case.device)
+        known = pool.legal & np.isin(own_numbers, configs)
         listed = base.shortlist(shape, known)
         known[listed] = False
         chosen = np.concatenate([listed, random.permutation(np.flatnonzero(known))[: RECIPE.other_rows]])
         if len(chosen) > 1:
-            columns = base.features(facts, shape, candidates, chosen)
+            columns = base.features(facts, shape, pool, chosen)
             rows.append(Rows(shape, columns, merit[np.searchsorted(configs, own_numbers[chosen])]))
             scores.append(base.scores(shape, columns))
     if not rows:

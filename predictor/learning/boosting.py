@@ -23,6 +23,7 @@ class Recipe:
     feature_fraction: float = 0.5
     shortlist_size: int = 64
     other_rows: int = 12  # sampled from outside the shortlist, so that users' own candidates rank sensibly too
+    calibration_batches: int = 15_000
 
 
 class Rows(NamedTuple):

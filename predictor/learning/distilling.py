@@ -118,7 +118,7 @@ def distill(model: Model, device: Device, kind: Traits, leaves: int) -> Node:
         for place, pick in enumerate(rank(problem, device, top=width, model=model)):
             if (ratio := (pick.efficiency or 0) / MIN_EFFICIENCY) > 1:
                 configs[row, place], values[row, place] = model.index[pick.config], log(ratio)
-    pool = model.candidates(kind, device).pool
+    pool = model.candidates(kind, device)
     unsplit = pool.legal & (pool.matrix[:, 5] == 1)
     if not values.any() or not unsplit.any():
         raise InputError(f"the model has no answers to distill for {kind.dtype} {kind.layout} on {device}")

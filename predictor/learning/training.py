@@ -21,14 +21,14 @@ from ..shortlist import Forest, shortlist
 from .adapting import adapt
 from .boosting import Recipe, Rows, bin_edges, fit_booster, read_trees, stacked, to_bins
 from .budget import FLOOR, greedy_order
-from .calibrating import Calibrator
+from .calibrating import fit_network
 from .forest import grow_forest
 from .targets import merit_matrix, merits
 
 MIN_PROBLEMS = 10
 CROSS_FITS = 4
 BUDGET_ORDER = 256  # how many of each kind's candidates are ordered for `max_configs`
-QUICK = Recipe(trees=200, learning_rate=0.15, leaves=63, shortlist_size=32, other_rows=8)
+QUICK = Recipe(trees=200, learning_rate=0.15, leaves=63, shortlist_size=32, other_rows=8, calibration_batches=3000)
 WINNERS = Recipe(trees=400, learning_rate=0.04, shortlist_size=48, other_rows=4)  # noisy labels: stop early
 
 
@@ -77,16 +77,16 @@ def _fit(dataset: Dataset, recipe: Recipe, seed: int, progress: bool) -> Model:
     votes = merit_matrix(dataset, floor=0.3).power(2 if dataset.stamp.winners_only else 4)
     kinds = [list(spaces).index(get_kernel(dataset.stamp.kernel).traits(case.problem)) for case in cases]
     pools = _pools(dataset)
-    calibrator = Calibrator(dataset, facts, pools, kinds)
+    network = fit_network(dataset, facts, pools, kinds, recipe.calibration_batches, seed, progress)
+    every_feature = np.arange(len(all_names(dataset.knobs)))
 
-    # Each problem gets the shortlist and the calibration that it would get as a stranger.
+    # Each problem gets the shortlist that it would get as a stranger.
     folds = np.unique(groups, return_inverse=True)[1] % CROSS_FITS
     if not folds.any():  # a single layer: its problems stand in for strangers
         folds = np.arange(len(groups)) % CROSS_FITS
     rows, random = [], np.random.default_rng(seed)
     for fold in tqdm(np.unique(folds), "features", disable=not progress, leave=False):
         forest = grow_forest(shapes[folds != fold], votes[folds != fold], seed)
-        common, weights = calibrator.fit(folds != fold)
         for index in np.flatnonzero(folds == fold):
             configs, merit = merits(dataset, dataset.sweeps[index])
             if dataset.stamp.winners_only:
@@ -94,7 +94,7 @@ def _fit(dataset: Dataset, recipe: Recipe, seed: int, progress: bool) -> Model:
                 merit = merit[configs]
             chosen = _choose_rows(dataset, configs, forest, shapes[index], recipe, random)
             columns = all_features(
-                facts[index], shapes[index], pools[index].matrix, configs[chosen], common, weights[kinds[index]]
+                facts[index], shapes[index], pools[index].matrix, configs[chosen], network, every_feature
             )
             rows.append(Rows(shapes[index], columns, merit[chosen]))
     columns, merit, sizes = stacked(rows)
@@ -103,11 +103,10 @@ def _fit(dataset: Dataset, recipe: Recipe, seed: int, progress: bool) -> Model:
 
     header = _header(dataset, recipe, seed, booster.feature_importance("gain"))
     trees = read_trees(booster, edges, recipe.leaves)
-    forest, (common, weights) = grow_forest(shapes, votes, seed), calibrator.fit(np.ones(len(cases), bool))
     cover, splits_k = merit_matrix(dataset, FLOOR), dataset.matrix[:, 5] > 1
     for number, (traits, members) in enumerate(spaces.items()):
         spaces[traits] = greedy_order(cover[np.array(kinds) == number], np.array(members, int), splits_k, BUDGET_ORDER)
-    return Model(header, dataset.configs, spaces, forest, trees, common, weights, np.unique(groups))
+    return Model(header, dataset.configs, spaces, grow_forest(shapes, votes, seed), network, trees, np.unique(groups))
 
 
 def _header(dataset: Dataset, recipe: Recipe, seed: int, gains: np.ndarray) -> Header:
