@@ -18,6 +18,7 @@ FEATURES = (
     "relative_matrix_time", "relative_l2_time", "relative_latency_time",
 )  # fmt: skip
 SUM_TIME = CONFIG_FEATURES.index("sum_time")
+CALIBRATED_TIME = FEATURES.index("calibrated_time") - len(FEATURES)  # from the last row of `all_features`
 _RELATIVE = tuple(CONFIG_FEATURES.index(name.removeprefix("relative_")) for name in FEATURES[3:])
 _BLOCK = 16  # candidates in one matrix product: so few that BLAS wakes no threads
 _f = np.float32

@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from .calibration import FEATURES, Network, all_features, all_names
+from .calibration import CALIBRATED_TIME, FEATURES, Network, all_features, all_names
 from .config import Config
 from .device import Device
 from .errors import InputError
@@ -24,7 +24,6 @@ from .shortlist import Forest, shortlist
 from .trees import BINS, LANES, LEAF, Trees, binned, score
 
 FORMAT_VERSION = 1
-SCREENING_TREES = 100
 RANGE_FACTOR = 4  # how far outside the training range a dimension may lie
 
 
@@ -108,12 +107,11 @@ class Model:
     def leaders(
         self, facts: np.ndarray, shape: np.ndarray, pool: Pool, usable: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and scores of one mask's worth of the shortlist: those that the first few trees like best."""
-        rows, (edges, splits, values) = self.shortlist(shape, usable), self.trees
-        bins = binned(edges, self.tree_columns, shape, self.features(facts, shape, pool, rows))
-        scores = score(splits[:SCREENING_TREES], values[:SCREENING_TREES], bins)
-        kept = (-scores).argsort(kind="stable")[:LANES]
-        return rows[kept], scores[kept] + score(splits[SCREENING_TREES:], values[SCREENING_TREES:], bins[kept])
+        """Rows and scores of the shortlist's finalists."""
+        rows = self.shortlist(shape, usable)
+        features = self.features(facts, shape, pool, rows)
+        kept = finalists(self.network, features)
+        return rows[kept], self.scores(shape, features.take(kept, axis=1))
 
     @cached_property
     def index(self) -> dict[Config, int]:
@@ -139,6 +137,11 @@ class Model:
             np.savez_compressed(
                 file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), groups=self.groups, **arrays
             )
+
+
+def finalists(network: Network, features: np.ndarray) -> np.ndarray:
+    """The columns that are worth the trees' time: one mask's worth by calibrated time, or without a network, all."""
+    return features[CALIBRATED_TIME].argsort(kind="stable")[: LANES if len(network.last) else None]
 
 
 @lru_cache(maxsize=256)

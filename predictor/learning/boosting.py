@@ -16,12 +16,12 @@ Loss = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from scores to g
 
 @dataclass(frozen=True)
 class Recipe:
-    trees: int = 1000
-    leaves: int = 127  # at most `trees.LEAF`
+    trees: int = 500
+    leaves: int = 63  # at most `trees.LEAF`
     learning_rate: float = 0.06
     min_rows_per_leaf: int = 40
     feature_fraction: float = 0.5
-    shortlist_size: int = 64
+    shortlist_size: int = 80
     other_rows: int = 12  # sampled from outside the shortlist, so that users' own candidates rank sensibly too
     calibration_batches: int = 15_000
 

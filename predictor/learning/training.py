@@ -28,8 +28,8 @@ from .targets import merit_matrix, merits
 MIN_PROBLEMS = 10
 CROSS_FITS = 4
 BUDGET_ORDER = 256  # how many of each kind's candidates are ordered for `max_configs`
-QUICK = Recipe(trees=200, learning_rate=0.15, leaves=63, shortlist_size=32, other_rows=8, calibration_batches=3000)
-WINNERS = Recipe(trees=400, learning_rate=0.04, shortlist_size=48, other_rows=4)  # noisy labels: stop early
+QUICK = Recipe(trees=200, learning_rate=0.15, shortlist_size=32, other_rows=8, calibration_batches=3000)
+WINNERS = Recipe(trees=400, leaves=127, learning_rate=0.04, shortlist_size=48, other_rows=4)  # the trees work alone
 
 
 def _check_trainable(dataset: Dataset) -> None:
