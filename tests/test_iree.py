@@ -203,7 +203,7 @@ def test_a_bad_seed_file_is_named(other_seeds):
 
 
 LOG = """\
-candidate_id,knob_M,knob_N,knob_K,knob_tile_m,knob_tile_n,knob_tile_k,knob_subgroup_m_cnt,knob_subgroup_n_cnt,\
+gen_id,knob_M,knob_N,knob_K,knob_tile_m,knob_tile_n,knob_tile_k,knob_subgroup_m_cnt,knob_subgroup_n_cnt,\
 knob_intrinsic_mn,knob_intrinsic_k,knob_subgroup_m,knob_new,to_compile,compile_status,to_benchmark,\
 baseline_benchmark_time_us,benchmark_time_us
 1,512,256,128,64,32,2,2,1,16,16,2,7,True,True,True,3,2
@@ -226,6 +226,8 @@ def test_tuner_log_syntax(cli, tmp_path):
     assert dataset.sweeps[0].case.baseline_time_us == 3
     log.write_text(LOG.replace("2,512,256", "2,512,x"))
     assert "log.csv, line 3: knob_n must be a whole number" in cli(line + " --dtype f16", log, out, status=2)
+    log.write_text(LOG + "Total,1536,768,384,128,128,6,6,3,48,48,4,21,,,,3,2\n")
+    assert "line 5: gen_id must be a whole number, not 'Total'" in cli(line + " --dtype f16", log, out, status=2)
 
 
 @needs_shared

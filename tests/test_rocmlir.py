@@ -133,6 +133,26 @@ def test_import_debug_files(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("separator", "tflops", "time_us"), [("\t", "2.5", 800), (",", "2.5", 800), (";", "2,5", 800), (";", "2,500", None)]
+)
+def test_a_debug_file_as_a_spreadsheet_saves_it(cli, tmp_path, separator, tflops, time_us):
+    lines = [
+        "Tuning, gfx942||",
+        "||",
+        "datatype|CHIP|G|M|K|N|TransA|TransB|PerfConfig|TFlops",
+        f'f16|gfx942|1|1000|500|2000|FALSE|TRUE|"v2:64,64,8,32,32,4,1,1,1"|{tflops}',
+        "||",
+    ]
+    path, out, line = tmp_path / "tuning.csv", tmp_path / "a.parquet", "import rocmlir {} --device mi300x --out {}"
+    path.write_text("\n".join(lines).replace("|", separator))
+    if time_us is None:
+        assert "line 4: TFlops is '2,500', which is ambiguous" in cli(line, path, out, status=2)
+    else:
+        cli(line, path, out)
+        assert load_dataset(out).sweeps[0].times_us.tolist() == [time_us]
+
+
+@pytest.mark.parametrize(
     "layout", ["{a}|{p}|{c}", "{a}|304|{p}|{c}|1.5", "{a}|304|8|{p}|{c}", "{a}|304|8|{p}|{c}|1.5|full|abc|0|9|new"]
 )
 def test_import_databases(cli, tmp_path, layout):
@@ -140,7 +160,7 @@ def test_import_databases(cli, tmp_path, layout):
         layout.format(a="amdgcn-amd-amdhsa:gfx942:xnack-", p=problem, c="v2:64,32,8,32,16,4,1,1,1")
         for problem in (CONV, CONV.replace("-F 1", "-F 2"))
     ]
-    (tmp_path / "db.tsv").write_text("\n".join(["# arch", *rows, "### error"]).replace("|", "\t"))
+    (tmp_path / "db.tsv").write_text("\n".join(["Winners", "# arch", *rows, "### error"]).replace("|", "\t"))
     cli("import rocmlir {} --device mi300x --out {}", tmp_path / "db.tsv", tmp_path / "a.parquet")
     assert "skipped 1 entries: only forward" in cli.stderr
     dataset = load_dataset(tmp_path / "a.parquet")

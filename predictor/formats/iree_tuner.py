@@ -36,6 +36,7 @@ def _read(path: Path, device: Device, traits: dict[str, Any]) -> list[tuple[Case
     table.require([*_COLUMNS, "benchmark_time_us"])
 
     def candidate(cells: dict[str, Any]) -> tuple[Gemm, Config] | None:
+        integer("gen_id", cells.get("gen_id", 0))  # a row of totals would pass for a candidate but for its label
         m, n, k, tile_m, tile_n, tile_k, across_m, across_n, mn, depth, per_subgroup = (
             integer(column, cells.get(column, "")) for column in _COLUMNS
         )
@@ -47,7 +48,7 @@ def _read(path: Path, device: Device, traits: dict[str, Any]) -> list[tuple[Case
         knobs = {"mma_mn": mn, "mma_k": depth, "subgroups_m": across_m, "subgroups_n": across_n}
         return Gemm(m, n, k, **traits), Config(tile_m, tile_n, tile_k * depth, across_m * across_n, 2, knobs=knobs)
 
-    codes, candidates = table.distinct([*_COLUMNS, *_STATUS], candidate)
+    codes, candidates = table.distinct(["gen_id", *_COLUMNS, *_STATUS], candidate)
     baselines = (
         table.decimals("baseline_benchmark_time_us") if "baseline_benchmark_time_us" in table.frame else np.empty(0)
     )

@@ -1,10 +1,12 @@
 """rocMLIR's tuning files: `.debug` tables of timings, and databases of winners. Checked against its source only."""
 
+import csv
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import dropwhile
 from math import nan, prod
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from ..files import PathLike, check_size, read_each
 from ..kernels.perf_config import format_perf_config, parse_perf_config
 from ..problem import Problem
 from .command_lines import Unsupported, element_type, is_command_line, make_conv, make_gemm, parse_problem, skipped_note
-from .table import text_lines
+from .table import HEADER_SEARCH_LINES, text_lines
 
 _GEMM_COLUMNS = {
     "datatype": "t", "outdatatype": "out_datatype", "transa": "transA", "transb": "transB",
@@ -27,6 +29,7 @@ _CONV_COLUMNS = {
     "y": "fil_h", "x": "fil_w", "dilationh": "dilation_h", "dilationw": "dilation_w",
     "strideh": "conv_stride_h", "stridew": "conv_stride_w", "paddingh": "pad_h", "paddingw": "pad_w",
 }  # fmt: skip
+_TABLE = re.compile(r"[\t;,]\W*(perfconfig\b|v\d+:)|\s-[a-z]\w* ", re.IGNORECASE)  # a header or an entry: no title
 
 Row = tuple[Problem, Config, float | None]  # no time: a database's winner
 log = logging.getLogger(__name__)
@@ -50,20 +53,28 @@ def import_rocmlir(paths: Sequence[PathLike], device: Device, op: str | None = N
     return records.dataset(Stamp("rocmlir", winners_only=not timed, tuner_chose=bool(timed)), paths)
 
 
-def _read(path: Path, device: Device, skipped: Counter[str]) -> list[Row]:
+def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Numbered cells. Not `read_table`: a database may have no header, and a `.debug` file several that differ."""
     check_size(path)
+    lines = enumerate(text_lines(path), 1)
+    for number, line in dropwhile(lambda at: at[0] < HEADER_SEARCH_LINES and not _TABLE.search(at[1]), lines):
+        separator = next((one for one in "\t;" if one in line), ",")  # commas last, since a perfConfig has them
+        cells = [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator))]
+        if any(cells) and not cells[0].startswith("#"):
+            yield number, cells
+
+
+def _read(path: Path, device: Device, skipped: Counter[str]) -> list[Row]:
     rows, header = [], None
-    for number, line in enumerate(text_lines(path), 1):
-        if not line.strip() or line.startswith("#"):
+    for number, cells in _lines(path):
+        names = [cell.lower() for cell in cells]
+        if "testvector" in names:
             continue
-        cells = [cell.strip().strip('"') for cell in line.rstrip("\n").split("\t")]
         try:
-            if {"perfconfig", "tflops"} <= set(map(str.lower, cells)) and "testvector" not in line.lower():
-                header = [cell.lower() for cell in cells]
-            elif header is not None:
-                rows.append(_debug_row(header, cells, device))
-            elif "testvector" not in line.lower():
-                rows.append(_database_row(cells, device))
+            if {"perfconfig", "tflops"} <= set(names):
+                header = names
+            else:
+                rows.append(_debug_row(header, cells, device) if header else _database_row(cells, device))
         except Unsupported as error:
             skipped[str(error)] += 1
         except InputError as error:
@@ -94,8 +105,10 @@ def _debug_row(header: list[str], cells: list[str], device: Device) -> Row:
         )
     else:
         problem = make_gemm(values | {"scaledGemm": row.get("scaledgemm") or "false"}, device)
+    if re.fullmatch(r"[1-9],\d{3}", row["tflops"]):  # 12,345 is too many TFlops to be thousands
+        raise InputError(f"TFlops is {row['tflops']!r}, which is ambiguous: write it like 1234.5")
     try:
-        tflops = float(row["tflops"] or nan)
+        tflops = float(row["tflops"].replace(",", ".") or nan)
     except ValueError:
         raise InputError(f"TFlops is {row['tflops']!r}, not a number") from None
     time_us = 2 * prod(problem.bmnk) / tflops / 1e6 if tflops > 0 else nan
@@ -106,7 +119,7 @@ def _database_row(cells: list[str], device: Device) -> Row:
     """Layouts differ in what lies before and after, but the perfConfig always follows the problem."""
     at = next((index for index, cell in enumerate(cells[:-1]) if index and is_command_line(cell)), None)
     if at is None:
-        raise InputError("expected a tab-separated arch, problem string and perfConfig, or a .debug header")
+        raise InputError("expected an arch, a problem string and a perfConfig, or a .debug header")
     _require_arch(cells[0], device)
     if cells[at + 1].startswith(("attn:", "gemm:")) or cells[at + 1] in ("", "None"):
         raise Unsupported("the entry has no perfConfig, or one for attention or the Triton variant")
