@@ -107,10 +107,10 @@ class Model:
     def leaders(
         self, facts: np.ndarray, shape: np.ndarray, pool: Pool, usable: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and scores of the shortlist's finalists."""
+        """Rows and scores of the shortlist: one mask's worth by calibrated time, or without a network, all."""
         rows = self.shortlist(shape, usable)
         features = self.features(facts, shape, pool, rows)
-        kept = finalists(self.network, features)
+        kept = features[CALIBRATED_TIME].argsort(kind="stable")[: LANES if len(self.network.last) else None]
         return rows[kept], self.scores(shape, features.take(kept, axis=1))
 
     @cached_property
@@ -137,11 +137,6 @@ class Model:
             np.savez_compressed(
                 file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), groups=self.groups, **arrays
             )
-
-
-def finalists(network: Network, features: np.ndarray) -> np.ndarray:
-    """The columns that are worth the trees' time: one mask's worth by calibrated time, or without a network, all."""
-    return features[CALIBRATED_TIME].argsort(kind="stable")[: LANES if len(network.last) else None]
 
 
 @lru_cache(maxsize=256)

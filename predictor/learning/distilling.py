@@ -110,7 +110,7 @@ def _best_cut(
 def distill(model: Model, device: Device, kind: Traits, leaves: int) -> Node:
     """Grown best-first. A leaf holds the config with the highest mean log efficiency, as the model predicts it."""
     problems = list(islice(_samples(model, kind, Random(0)), leaves * SAMPLES_PER_LEAF))
-    width = LANES  # as many as a model scores in full
+    width = LANES  # as many as reach a model's trees
     configs, values = np.zeros((len(problems), width), np.int64), np.zeros((len(problems), width))
     for row, problem in enumerate(problems):
         if kind.dtype == "fp8" and device.fp8_is_fnuz:
