@@ -1,0 +1,58 @@
+"""Each shipped model's picks, pinned. After retraining one, `python tests/test_golden.py` writes them anew."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from predictor import Config, rank
+from predictor.collection.mixes import mix
+
+GOLDEN = Path(__file__).with_name("golden")
+MODELS = Path(__file__).parents[1] / "models"
+LISTED = [Config(m, n, 64, warps, 3) for m in (16, 64, 128) for n in (32, 128) for warps in (4, 8)]
+
+
+def _problems(op, **changes):
+    both = mix(op, 24, seed=11) + mix(f"{op}-unaligned", 8, seed=11)
+    return [replace(problem, out_dtype="", **changes) for problem in both]
+
+
+# By model: its device, and problems of the sorts that it serves.
+QUERIES = {
+    "sm_90/triton-gemm": (
+        "h100",
+        _problems("gemm") + _problems("gemm", trans_b=False) + _problems("gemm", dtype="fp8"),
+    ),
+    "sm_90/triton-conv2d": ("h200", _problems("conv2d")),
+    "gfx1200/hipblaslt-gemm-f16": ("rx9060xt", _problems("gemm", dtype="f16")),
+    "gfx1200/hipblaslt-gemm-fp8": ("rx9060xt", _problems("gemm", dtype="fp8")),
+    "gfx1201/hipblaslt-gemm-f16": ("rx9070xt", _problems("gemm", dtype="f16")),
+    "gfx1201/hipblaslt-gemm-fp8": ("rx9070xt", _problems("gemm", dtype="fp8")),
+    "gfx942/miopen-conv2d": ("mi300x", _problems("conv2d", layout="nchw")),
+}
+
+
+def picks(name, model):
+    """For each problem: the first three picks, and the first under each way of narrowing the candidates."""
+    device, problems = QUERIES[name]
+    ways = [{"top": 3}, {"top": 1, "max_configs": 8}, {"top": 1, "split_k": False}]
+    if "triton" in name:
+        ways.append({"top": 1, "candidates": LISTED})
+    return {
+        str(problem): [str(pick.config) for way in ways for pick in rank(problem, device, model=model, **way)]
+        for problem in problems
+    }
+
+
+@pytest.mark.parametrize("path", sorted(MODELS.glob("*/*.model")), ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_shipped_model_picks_as_it_did(path):
+    expected = json.loads((GOLDEN / f"{path.parent.name}-{path.stem}.json").read_text())
+    assert picks(f"{path.parent.name}/{path.stem}", path) == expected
+
+
+if __name__ == "__main__":
+    for name in QUERIES:
+        lines = (f"{json.dumps(key)}: {json.dumps(row)}" for key, row in picks(name, MODELS / f"{name}.model").items())
+        (GOLDEN / f"{name.replace('/', '-')}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
