@@ -11,7 +11,7 @@ demo: .venv/.installed
 	$(BIN)/predictor predict --device h200 --model out/demo.model --m 32 --n 4096 --k 4096 --trans-b --top 3
 	$(BIN)/predictor evaluate $(DATA)/h200-gemm.parquet --out out/demo
 
-test: .venv/.installed-test .venv/.installed-oracles
+test: .venv/.installed-test .venv/.installed-oracles .venv/.installed-triton-3.6
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: .venv/.installed-lint
@@ -34,9 +34,15 @@ amd-models: .venv/.installed
 	$(BIN)/predictor import miopen $(ROCM_PATH)/share/miopen/db/gfx942130.db* --device mi300x --out out/miopen.parquet
 	$(BIN)/predictor train out/miopen.parquet --out models/gfx942/miopen-conv2d.model
 
-.venv/.installed: pyproject.toml
+# Installing compiles the scorer's loops, so a change to them installs again.
+.venv/.installed: pyproject.toml setup.py predictor/model/loops.pyx predictor/model/vectors.h
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# The oldest Triton that we support, which the bundled timings were made with. Tests put it first on the path.
+.venv/.installed-triton-3.6: | .venv/.installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/triton-3.6 triton==3.6.0
 	touch $@
 
 .venv/.installed-%: .venv/.installed

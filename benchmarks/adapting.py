@@ -5,7 +5,7 @@ from random import Random
 import numpy as np
 from held_out import efficiency
 
-from predictor.formats.datasets import bundled_datasets, load_dataset
+from predictor.data.storage import bundled_datasets, load_dataset
 from predictor.learning.training import train
 
 DRAWS = 3
@@ -13,8 +13,8 @@ DRAWS = 3
 
 def main() -> None:
     training, test = load_dataset(*(path for path in bundled_datasets() if "gemm" in path.name)).split()
-    old, new = ([sweep for sweep in training.sweeps if sweep.case.device.name == name] for name in ("h100", "h200"))
-    test = test.subset(sweep for sweep in test.sweeps if sweep.case.device.name == "h200")
+    old, new = ([sweep for sweep in training.sweeps if sweep.device.name == name] for name in ("h100", "h200"))
+    test = test.subset(sweep for sweep in test.sweeps if sweep.device.name == "h200")
     base = train(training.subset(old))
     print(f"the H100 model, unadapted: {efficiency(test, base):.4f}; below, the mean of {DRAWS} random draws")
     for count in (25, 50, 100, 200, 400):

@@ -21,7 +21,7 @@ import torch
 import triton
 
 from predictor import Config, Conv2d, Gemm, gpu, predict
-from predictor.formats.datasets import bundled_datasets, load_dataset
+from predictor.data.storage import bundled_datasets, load_dataset
 from predictor.gpu import kernels
 from predictor.gpu.bench import Ring, time_in_graph, vendor
 from predictor.gpu.launch import Launch, element_counts
@@ -30,36 +30,95 @@ from predictor.problem import Problem
 
 ROWS = (1, 16, 128, 1024, 4096)
 WEIGHTS = {  # [N, K]
-    "falcon-7b qkv": (4672, 4544), "falcon-7b up": (18176, 4544), "falcon-7b down": (4544, 18176),
-    "gpt-neox-20b qkv": (18432, 6144), "gpt-neox-20b down": (6144, 24576), "phi-2 up": (10240, 2560),
-    "phi-2 down": (2560, 10240), "yi-34b up": (20480, 7168), "yi-34b down": (7168, 20480),
-    "qwen2.5-1.5b up": (8960, 1536), "qwen2.5-1.5b down": (1536, 8960), "smollm2-360m up": (2560, 960),
-}  # fmt: skip
+    "falcon-7b qkv": (4672, 4544),
+    "falcon-7b up": (18176, 4544),
+    "falcon-7b down": (4544, 18176),
+    "gpt-neox-20b qkv": (18432, 6144),
+    "gpt-neox-20b down": (6144, 24576),
+    "phi-2 up": (10240, 2560),
+    "phi-2 down": (2560, 10240),
+    "yi-34b up": (20480, 7168),
+    "yi-34b down": (7168, 20480),
+    "qwen2.5-1.5b up": (8960, 1536),
+    "qwen2.5-1.5b down": (1536, 8960),
+    "smollm2-360m up": (2560, 960),
+}
 LAYERS = [  # side, in and out channels, filter, stride: after Inception, DenseNet, ConvNeXt, MobileNet and AlexNet
-    (299, 3, 32, 3, 2), (73, 80, 192, 3, 1), (35, 48, 64, 5, 1), (35, 64, 96, 3, 1), (35, 288, 384, 3, 2),
-    (17, 768, 192, 1, 1), (8, 448, 384, 3, 1), (8, 2048, 320, 1, 1), (56, 128, 32, 3, 1), (28, 480, 128, 1, 1),
-    (14, 992, 128, 1, 1), (56, 96, 384, 1, 1), (56, 96, 192, 2, 2), (14, 1536, 384, 1, 1), (56, 24, 144, 1, 1),
-    (14, 576, 96, 1, 1), (7, 320, 1280, 1, 1), (27, 64, 192, 5, 1), (13, 192, 384, 3, 1), (13, 384, 256, 3, 1),
-]  # fmt: skip
+    (299, 3, 32, 3, 2),
+    (73, 80, 192, 3, 1),
+    (35, 48, 64, 5, 1),
+    (35, 64, 96, 3, 1),
+    (35, 288, 384, 3, 2),
+    (17, 768, 192, 1, 1),
+    (8, 448, 384, 3, 1),
+    (8, 2048, 320, 1, 1),
+    (56, 128, 32, 3, 1),
+    (28, 480, 128, 1, 1),
+    (14, 992, 128, 1, 1),
+    (56, 96, 384, 1, 1),
+    (56, 96, 192, 2, 2),
+    (14, 1536, 384, 1, 1),
+    (56, 24, 144, 1, 1),
+    (14, 576, 96, 1, 1),
+    (7, 320, 1280, 1, 1),
+    (27, 64, 192, 5, 1),
+    (13, 192, 384, 3, 1),
+    (13, 384, 256, 3, 1),
+]
 # block_m, block_n, block_k, stages, warps: the Triton tutorial's list for CUDA, and Inductor's for convs.
 TUTORIAL = [
-    (128, 256, 64, 3, 8), (64, 256, 32, 4, 4), (128, 128, 32, 4, 4), (128, 64, 32, 4, 4), (64, 128, 32, 4, 4),
-    (128, 32, 32, 4, 4), (64, 32, 32, 5, 2), (32, 64, 32, 5, 2), (128, 256, 128, 3, 8), (256, 128, 128, 3, 8),
-    (256, 64, 128, 4, 4), (64, 256, 128, 4, 4), (128, 128, 128, 4, 4), (128, 64, 64, 4, 4), (64, 128, 64, 4, 4),
+    (128, 256, 64, 3, 8),
+    (64, 256, 32, 4, 4),
+    (128, 128, 32, 4, 4),
+    (128, 64, 32, 4, 4),
+    (64, 128, 32, 4, 4),
+    (128, 32, 32, 4, 4),
+    (64, 32, 32, 5, 2),
+    (32, 64, 32, 5, 2),
+    (128, 256, 128, 3, 8),
+    (256, 128, 128, 3, 8),
+    (256, 64, 128, 4, 4),
+    (64, 256, 128, 4, 4),
+    (128, 128, 128, 4, 4),
+    (128, 64, 64, 4, 4),
+    (64, 128, 64, 4, 4),
     (128, 32, 64, 4, 4),
-]  # fmt: skip
+]
 INDUCTOR = [
-    (64, 256, 16, 2, 4), (256, 64, 16, 2, 4), (1024, 16, 16, 1, 8), (128, 128, 32, 2, 8), (64, 64, 32, 2, 4),
-    (64, 256, 32, 2, 8), (256, 64, 32, 2, 8), (128, 128, 64, 3, 8), (64, 128, 64, 4, 4), (128, 64, 64, 4, 4),
-    (256, 128, 64, 2, 8), (128, 256, 64, 2, 8), (128, 128, 128, 2, 8), (128, 128, 128, 3, 8), (64, 128, 128, 4, 4),
-    (256, 128, 128, 2, 8), (128, 256, 128, 2, 8),
-]  # fmt: skip
+    (64, 256, 16, 2, 4),
+    (256, 64, 16, 2, 4),
+    (1024, 16, 16, 1, 8),
+    (128, 128, 32, 2, 8),
+    (64, 64, 32, 2, 4),
+    (64, 256, 32, 2, 8),
+    (256, 64, 32, 2, 8),
+    (128, 128, 64, 3, 8),
+    (64, 128, 64, 4, 4),
+    (128, 64, 64, 4, 4),
+    (256, 128, 64, 2, 8),
+    (128, 256, 64, 2, 8),
+    (128, 128, 128, 2, 8),
+    (128, 128, 128, 3, 8),
+    (64, 128, 128, 4, 4),
+    (256, 128, 128, 2, 8),
+    (128, 256, 128, 2, 8),
+]
 GEMMS = [Gemm(m, n, k, trans_b=True) for n, k in WEIGHTS.values() for m in ROWS]
 CONVS = [
-    Conv2d(batch=(1, 8, 32, 128)[index % 4], in_h=side, in_w=side, in_channels=c, out_channels=f,
-           filter_h=r, filter_w=r, stride=stride, pad_h=(r - 1) // 2, pad_w=(r - 1) // 2)
+    Conv2d(
+        batch=(1, 8, 32, 128)[index % 4],
+        in_h=side,
+        in_w=side,
+        in_channels=c,
+        out_channels=f,
+        filter_h=r,
+        filter_w=r,
+        stride=stride,
+        pad_h=(r - 1) // 2,
+        pad_w=(r - 1) // 2,
+    )
     for index, (side, c, f, r, stride) in enumerate(LAYERS)
-]  # fmt: skip
+]
 
 Side = Callable[[Problem, torch.Tensor, torch.Tensor], torch.Tensor]  # on flat operands
 compiles: list[object] = []  # Triton's hook fires for each kernel that a process builds or loads
@@ -237,7 +296,7 @@ def cold_matmul() -> None:
 
 if __name__ == "__main__":
     triton.knobs.runtime.jit_post_compile_hook = lambda **_: compiles.append(None)
-    measured = {sweep.case.problem.layer for sweep in load_dataset(*bundled_datasets()).sweeps}
+    measured = {sweep.problem.layer for sweep in load_dataset(*bundled_datasets()).sweeps}
     assert not [str(problem) for problem in GEMMS + CONVS if problem.layer in measured]
     print(torch.cuda.get_device_name(), "with Triton", triton.__version__)
     for part in sys.argv[1:]:

@@ -47,7 +47,10 @@ def cases(device: Device, count: int) -> list[tuple[str, Problem, Config, Device
         while kind != "fallback":
             config = random.choice(CONFIGS)
             failed = [one.name for one in check(problem, config, device) if not one.passed]
-            threads, need = config.num_warps * device.subgroup_size, KERNEL.shared_bytes(problem.traits, config, device)
+            threads, need = (
+                config.num_warps * device.subgroup_size,
+                KERNEL.shared_bytes(problem.signature, config, device),
+            )
             # Larger tiles for each lane only take minutes to compile.
             modest = (config.block_m + config.block_n) * config.block_k / threads <= 192
             modest &= accumulators_per_lane(config, device.subgroup_size) <= (256 if kind == "legal" else 512)
@@ -62,7 +65,7 @@ def main(count: int) -> int:
     tallies, wrong = {arch: Counter() for arch in ARCHS}, 0
     with ProcessPoolExecutor() as pool:
         for (kind, problem, config, device), used in zip(todo, pool.map(usage, *list(zip(*todo))[1:])):
-            need, tally = KERNEL.shared_bytes(problem.traits, config, device), tallies[device.arch]
+            need, tally = KERNEL.shared_bytes(problem.signature, config, device), tallies[device.arch]
             tally.update({kind: 1, f"{kind} spill": used.spills > 0, "low": used.shared_bytes > need})
             tally["flat misses"] += kind == "rejected" and accumulators_per_lane(config, device.subgroup_size) <= 256
             overflows = kind != "rejected" and used.shared_bytes > device.shared_bytes

@@ -15,7 +15,7 @@ def _line(p: Problem) -> str:
         sizes = (*p.bmnk, int(p.trans_a), int(p.trans_b), 0)
     else:
         sizes = (p.batch, p.out_h, p.out_w, p.in_channels, p.out_channels, p.filter_h, p.filter_w)
-    return " ".join(map(str, (p.op[0], DTYPES.index(p.traits.dtype), *sizes)))
+    return " ".join(map(str, (p.op[0], DTYPES.index(p.signature.dtype), *sizes)))
 
 
 def header_picks(

@@ -7,9 +7,24 @@ import triton.language as tl
 
 @triton.jit(do_not_specialize=["M"])
 def fused_linear(
-    x, w, bias, y, M, N, K, x_row, x_depth, w_depth, w_column, y_row, y_column,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_SIZE_M: tl.constexpr,
-):  # fmt: skip
+    x,
+    w,
+    bias,
+    y,
+    M,
+    N,
+    K,
+    x_row,
+    x_depth,
+    w_depth,
+    w_column,
+    y_row,
+    y_column,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    GROUP_SIZE_M: tl.constexpr,
+):
     across = tl.cdiv(N, BLOCK_N)
     down, right = tl.swizzle2d(
         tl.program_id(0) // across, tl.program_id(0) % across, tl.cdiv(M, BLOCK_M), across, GROUP_SIZE_M

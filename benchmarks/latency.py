@@ -47,11 +47,25 @@ def times_us(calls: list[Callable[[], object]]) -> list[float]:
     return times
 
 
-def command_s(*arguments: str, **environment: str) -> float:
+def run_s(*command: str | Path, folder: str) -> float:
     start = time.perf_counter()
-    command = [sys.executable, "-m", "predictor", "predict", "--device", "h100", *arguments]
-    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+    subprocess.run(command, check=True, capture_output=True, cwd=folder)
     return time.perf_counter() - start
+
+
+def fresh_install(folder: str) -> None:
+    """The very first process after `pip install`, and later ones, beside importing NumPy in that environment."""
+    python = Path(folder, "bin", "python")
+    run_s(sys.executable, "-m", "venv", folder, folder=folder)
+    run_s(python, "-m", "pip", "install", Path(__file__).parents[1].resolve(), folder=folder)
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    scripts = (
+        "import numpy",
+        "import predictor as p; assert p.predict(p.Gemm(32, 4096, 4096), 'h100').source == 'model'",
+    )
+    numpy_s, ours_s = np.array([[run_s(python, "-c", one, folder=folder) for one in scripts] for _ in range(9)]).T
+    for name, seconds in (("the first process after installing", ours_s[0]), ("a later one", np.median(ours_s[1:]))):
+        print(f"{name}, to its answer: {seconds:.2f} s, {seconds / np.median(numpy_s):.1f} times `import numpy`")
 
 
 def main() -> None:
@@ -75,14 +89,13 @@ def main() -> None:
         print(f"{name}: median {median:.1f} us, P95 {p95:.0f}; {ratio:.2f} times the peer's median")
 
     os.sched_setaffinity(0, cores)
-    one = ("--m", "32", "--n", "4096", "--k", "4096")
     with tempfile.TemporaryDirectory() as folder:
-        print(f"a fresh process to its first answer: {np.median([command_s(*one) for _ in range(5)]):.2f} s")
-        print(f"the first ever, which compiles the evaluator: {command_s(*one, NUMBA_CACHE_DIR=folder):.1f} s")
         sizes = np.exp(np.random.default_rng(0).uniform(np.log(16), np.log(16384), (100_000, 3))).astype(int)
         np.savetxt(Path(folder, "shapes.csv"), sizes, "%d", ",", header="m,n,k", comments="")
-        seconds = command_s("--shapes", f"{folder}/shapes.csv", "--format", "csv")
+        arguments = ("predict", "--device", "h100", "--shapes", "shapes.csv", "--format", "csv")
+        seconds = run_s(sys.executable, "-m", "predictor", *arguments, folder=folder)
         print(f"100,000 shapes from a file, on {len(cores)} cores: {seconds:.1f} s")
+        fresh_install(folder)
 
 
 if __name__ == "__main__":

@@ -9,23 +9,37 @@ from typing import TYPE_CHECKING, Any
 from .config import Config
 from .device import Device, get_device
 from .errors import InputError
-from .model import Model, load_model
+from .model import Model
+from .model.file import load_model
 from .problem import Conv2d, Gemm
 from .ranking import Prediction, check, predict, rank
 
 if TYPE_CHECKING:
+    from .data.storage import load_dataset
     from .evaluation.report import evaluate
-    from .formats.datasets import load_dataset
     from .learning.training import train
 
 __version__ = "0.1.0"
 __all__ = [
-    "Config", "Conv2d", "Device", "Gemm", "InputError", "Model", "Prediction",
-    "check", "evaluate", "get_device", "load_dataset", "load_model", "predict", "rank", "train",
-]  # fmt: skip
+    "Config",
+    "Conv2d",
+    "Device",
+    "Gemm",
+    "InputError",
+    "Model",
+    "Prediction",
+    "check",
+    "evaluate",
+    "get_device",
+    "load_dataset",
+    "load_model",
+    "predict",
+    "rank",
+    "train",
+]
 
 # These need pandas and LightGBM, which prediction does not, so they load at first use.
-_HOMES = {"load_dataset": ".formats.datasets", "train": ".learning.training", "evaluate": ".evaluation.report"}
+_HOMES = {"load_dataset": ".data.storage", "train": ".learning.training", "evaluate": ".evaluation.report"}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .errors import InputError
+from .errors import InputError, require_type
+from .frozen import FrozenDict
 from .problem import MAX_SIZE, whole_number
 
 FIELDS = ("block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k")
@@ -26,16 +27,27 @@ class Config:
         for name in FIELDS:
             if name != "num_stages" or self.num_stages is not None:
                 values[name] = whole_number(name, values[name], least=0 if name == "num_stages" else 1)
+        require_type("knobs", self.knobs, Mapping, "a mapping of names to whole numbers")
+        for name in self.knobs:
+            require_type("each name in knobs", name, str, "text")
         if clash := self.knobs.keys() & set(FIELDS):
             raise InputError(f"{min(clash)} is a field of Config, not a knob")
-        values["knobs"] = {
-            name: whole_number(name, int(value) if isinstance(value, bool) else value, least=-MAX_SIZE)
+        values["knobs"] = FrozenDict(
+            (name, whole_number(name, int(value) if isinstance(value, bool) else value, least=-MAX_SIZE))
             for name, value in self.knobs.items()
-        }
+        )
 
     def __hash__(self) -> int:
-        return hash((self.block_m, self.block_n, self.block_k, self.num_warps, self.num_stages, self.split_k,
-                     frozenset(self.knobs.items())))  # fmt: skip
+        return hash((self.numbers, frozenset(self.knobs.items())))
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.block_m, self.block_n, self.block_k
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """The values of FIELDS, with 0 for no stages."""
+        return self.block_m, self.block_n, self.block_k, self.num_warps, self.num_stages or 0, self.split_k
 
     def as_dict(self) -> dict[str, int]:
         """Fields and knobs by name, without those that the kernel lacks."""
@@ -44,10 +56,8 @@ class Config:
     @staticmethod
     def from_dict(values: Mapping[str, int]) -> "Config":
         knobs = {name: value for name, value in values.items() if name not in FIELDS}
-        return Config(
-            values["block_m"], values["block_n"], values["block_k"], values["num_warps"],
-            values.get("num_stages"), values.get("split_k", 1), knobs,
-        )  # fmt: skip
+        tile = values["block_m"], values["block_n"], values["block_k"]
+        return Config(*tile, values["num_warps"], values.get("num_stages"), values.get("split_k", 1), knobs)
 
     def __str__(self) -> str:
         parts = [f"{self.block_m}x{self.block_n}x{self.block_k}", f"{self.num_warps} warps"]

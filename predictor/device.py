@@ -1,6 +1,7 @@
 """GPUs as data: the products of `devices.toml`, and users' own files."""
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
@@ -9,9 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from . import dtypes
-from .errors import InputError, unknown
+from .errors import InputError, require_type, unknown
 from .files import PathLike, cached_until_changed, read_toml
+from .frozen import FrozenDict
 from .problem import whole_number
+
+# For an arch that does not state them.
+_ASSUMED = {"clock_ghz": 1.75, "l2_bytes_per_clock": 26.1, "mma_rows": 16}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +37,18 @@ class Device:
     max_threads: int = 1024
     fp8_is_fnuz: bool = False
     bare_arch: bool = False  # asked for by arch alone, and filled in from a typical product
+    # These feed time estimates only. Left at 0, they are the arch's.
+    clock_ghz: float = 0
+    l2_bytes_per_clock: float = 0  # for each unit, while all of them read
+    mma_rows: int = 0  # of the fastest matrix instruction. Hopper's has 64, and takes four warps
+
+    def __post_init__(self) -> None:
+        values, of_arch = self.__dict__, _ASSUMED | _catalog()["arch"].get(self.arch, {})
+        values |= {name: of_arch[name] for name in _ASSUMED if not values[name]}
+        for name in ("tflops", "mma"):
+            require_type(name, values[name], Mapping, "a mapping by dtype family")
+        values["tflops"] = FrozenDict(self.tflops)
+        values["mma"] = FrozenDict((family, tuple(map(tuple, shapes))) for family, shapes in self.mma.items())
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -61,6 +78,7 @@ def get_device(device: DeviceLike) -> Device:
         return device
     if isinstance(device, str) and not device.endswith(".toml"):
         return _named(device)
+    require_type("device", device, str | os.PathLike, "a name, the path of a .toml file, or a Device")
     return _from_file(device)
 
 

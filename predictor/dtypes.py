@@ -2,10 +2,8 @@
 
 from .errors import unknown
 
-BYTES = {
-    "bf16": 2, "f16": 2, "f32": 4, "i8": 1, "i32": 4,
-    "fp8_e4m3": 1, "fp8_e5m2": 1, "fp8_e4m3fnuz": 1, "fp8_e5m2fnuz": 1,
-}  # fmt: skip
+_FP8 = ("fp8_e4m3", "fp8_e5m2", "fp8_e4m3fnuz", "fp8_e5m2fnuz")
+BYTES = {"bf16": 2, "f16": 2, "f32": 4, "i8": 1, "i32": 4} | dict.fromkeys(_FP8, 1)
 
 _SPELLINGS = {
     "bf16": "bfloat16 bfp16",

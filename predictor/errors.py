@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from types import UnionType
 
 
 class InputError(ValueError):
@@ -13,3 +14,8 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     closest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f"did you mean {closest[0]!r}? " if closest else ""
     return InputError(f"unknown {what} {name!r}: {hint}Known: {', '.join(names)}")
+
+
+def require_type(name: str, value: object, allowed: type | UnionType, description: str) -> None:
+    if not isinstance(value, allowed):
+        raise InputError(f"{name} must be {description}, not {type(value).__name__}")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from .errors import InputError
+from .errors import InputError, require_type
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -24,9 +24,15 @@ COMPRESSIONS: dict[str, Any] = {".xz": lzma.open, ".gz": gzip.open, ".bz2": bz2.
 log = logging.getLogger(__name__)
 
 
+def require_path(name: str, path: object) -> None:
+    """Python would take a number for a file descriptor."""
+    require_type(name, path, str | os.PathLike, "a path")
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    require_path("path", path)
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder: name a file")
@@ -60,6 +66,7 @@ def cached_until_changed(read: Callable[[PathLike], T]) -> Callable[[PathLike], 
 
     @wraps(read)
     def reader(path: PathLike) -> T:
+        require_path("path", path)
         try:
             status = os.stat(path)
         except OSError as error:

@@ -1,5 +1,6 @@
 """Hard limits: what a config needs against what the device has."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,20 @@ class Check(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}: needs {self.need}; the limit is {self.limit}"
+
+
+class Usage(NamedTuple):
+    """What a real compiler says that a config needs."""
+
+    registers: int  # per lane
+    spills: int  # registers per lane; on NVIDIA, four-byte words of stack
+    shared_bytes: int
+
+    @staticmethod
+    def from_amdgcn(assembly: str) -> "Usage":
+        """The worst over the kernels of a listing."""
+        fields = ("vgpr_count", "vgpr_spill_count", "group_segment_fixed_size")
+        return Usage(*(max(map(int, re.findall(rf"\.{field}:\s+(\d+)", assembly))) for field in fields))
 
 
 def is_power_of_two(value: int) -> bool:

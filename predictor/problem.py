@@ -1,6 +1,6 @@
 """What is to be computed. Always row-major, as in PyTorch."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
 from typing import ClassVar, NamedTuple
 from zlib import crc32
@@ -13,13 +13,39 @@ FOLDS = 5
 TEST_FOLD = 0
 
 
-class Traits(NamedTuple):
-    """The kind of a problem. Problems of one kind compile to the same code, so they share candidates and limits."""
+class Signature(NamedTuple):
+    """What a compiler specializes a kernel on. Problems with one signature share their candidates and limits."""
 
     op: str
     dtype: str  # the family
     layout: str
     unaligned: str  # the contiguous dimensions, of "mnk", that are not multiples of 16
+
+
+class GemmView(NamedTuple):
+    """Any problem as the GEMM that a tiled kernel runs."""
+
+    batch: int
+    m: int
+    n: int
+    k: int
+    trans_a: bool
+    trans_b: bool
+    a_elements: int  # as stored: a conv's input, not the matrix that it stands for
+    taps: int = 1  # of a conv's filter. K runs through all channels of one tap, and then the next tap
+    stride: int = 1
+
+    @property
+    def channels(self) -> int:
+        return self.k // self.taps
+
+    @property
+    def b_elements(self) -> int:
+        return self.batch * self.n * self.k
+
+    @property
+    def out_elements(self) -> int:
+        return self.batch * self.m * self.n
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
@@ -30,6 +56,12 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     if not least <= value <= MAX_SIZE:
         raise InputError(f"{name} must be from {least} to {MAX_SIZE:,}, not {value}")
     return value
+
+
+def true_or_false(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def _normalize(problem: "Problem", sizes: tuple[str, ...]) -> None:
@@ -58,23 +90,30 @@ class Gemm:
     def __post_init__(self) -> None:
         _normalize(self, ("m", "n", "k", "batch"))
         for name in ("trans_a", "trans_b"):
-            if getattr(self, name) not in (True, False):
-                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
-            self.__dict__[name] = bool(getattr(self, name))
+            self.__dict__[name] = true_or_false(name, getattr(self, name))
 
     @property
     def bmnk(self) -> tuple[int, int, int, int]:
         return self.batch, self.m, self.n, self.k
 
     @property
+    def as_gemm(self) -> GemmView:
+        return GemmView(self.batch, self.m, self.n, self.k, self.trans_a, self.trans_b, self.batch * self.m * self.k)
+
+    @property
+    def columns(self) -> dict[str, object]:
+        """The problem as a row of a table."""
+        return {"dtype": self.dtype, "batch": self.batch} | vars(self)
+
+    @property
     def layout(self) -> str:
         return ("a.T" if self.trans_a else "a") + (" @ b.T" if self.trans_b else " @ b")
 
     @property
-    def traits(self) -> Traits:
+    def signature(self) -> Signature:
         m = "m" if self.trans_a and self.m % 16 else ""
         unaligned = m + ("n" if self.n % 16 else "") + ("k" if self.k % 16 else "")
-        return Traits(self.op, dtypes.family(self.dtype), self.layout, unaligned)
+        return Signature(self.op, dtypes.family(self.dtype), self.layout, unaligned)
 
     @property
     def layer(self) -> tuple[int, ...]:
@@ -135,10 +174,20 @@ class Conv2d:
         return self.groups, self.batch * self.out_h * self.out_w, self.out_channels // self.groups, depth
 
     @property
-    def traits(self) -> Traits:
+    def as_gemm(self) -> GemmView:
+        inputs = self.batch * self.in_h * self.in_w * self.in_channels
+        return GemmView(*self.bmnk, self.layout == "nchw", True, inputs, self.filter_h * self.filter_w, self.stride)
+
+    @property
+    def columns(self) -> dict[str, object]:
+        """The problem as a row of a table."""
+        return {"dtype": self.dtype} | vars(self)
+
+    @property
+    def signature(self) -> Signature:
         n, k = self.out_channels // self.groups, self.in_channels // self.groups
         layout = self.layout + (", grouped" if self.groups > 1 else "")
-        return Traits(self.op, dtypes.family(self.dtype), layout, ("n" if n % 16 else "") + ("k" if k % 16 else ""))
+        return Signature(self.op, dtypes.family(self.dtype), layout, ("n" if n % 16 else "") + ("k" if k % 16 else ""))
 
     @property
     def layer(self) -> tuple[int, ...]:
@@ -155,17 +204,10 @@ class Conv2d:
         )
 
 
-_CONV_SIZES = (
-    "batch", "in_h", "in_w", "in_channels", "out_channels", "filter_h", "filter_w",
-    "stride", "pad_h", "pad_w", "dilation", "groups",
-)  # fmt: skip
+_CONV_SIZES = tuple(field.name for field in fields(Conv2d) if field.type is int)
 
 Problem = Gemm | Conv2d
-
-
-def problem_row(problem: Problem) -> dict[str, object]:
-    """The columns of a problem in a table."""
-    return {"dtype": problem.dtype, "batch": problem.batch} | vars(problem)
+OPS: dict[str, type[Problem]] = {Gemm.op: Gemm, Conv2d.op: Conv2d}
 
 
 def group_hash(sizes: tuple[int, ...]) -> int:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from predictor.cli import main
-from predictor.formats.datasets import load_dataset
+from predictor.data.storage import load_dataset
 from predictor.learning.training import train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

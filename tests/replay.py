@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from predictor.formats.datasets import load_dataset
+from predictor.data.storage import load_dataset
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ReplayBench:
 
     def __init__(self, replay):
         self.replay, self.dataset, self.requests = replay, load_dataset(replay.path), []
-        self.device = self.dataset.sweeps[0].case.device
+        self.device = self.dataset.sweeps[0].device
 
     def prepare(self, problem, configs):
         pass
@@ -36,7 +36,7 @@ class ReplayBench:
         pass
 
     def timer(self, problem, configs):
-        number, self.sweep = next((i, s) for i, s in enumerate(self.dataset.sweeps) if s.case.problem == problem)
+        number, self.sweep = next((i, s) for i, s in enumerate(self.dataset.sweeps) if s.problem == problem)
         if number == self.replay.fatal and not self.replay.tombstone.exists():
             self.replay.tombstone.touch()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -49,4 +49,4 @@ class ReplayBench:
         return self.times[indices]
 
     def vendor_time_us(self, launches):
-        return self.sweep.case.vendor_time_us
+        return self.sweep.notes.vendor_time_us

@@ -5,21 +5,24 @@ import inspect
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from conftest import ROOT
+from test_golden import picks
 
 import predictor
-from predictor import Gemm, load_dataset, rank
+from predictor import Gemm, load_dataset, rank, train
 
 STORED = Path(__file__).with_name("stored")
 # From the bottom up. A module may import from its own layer and those before it.
 LAYERS = [
-    "errors files dtypes problem config device limits features calibration trees shortlist",
-    "heuristics",
+    "errors frozen files dtypes problem config device limits",
+    "seeds",
     "kernels",
-    "model ranking explain dataset",
+    "model",
+    "ranking",
+    "data",
     "formats",
-    "compilers",
     "collection gpu",
     "learning",
     "evaluation",
@@ -40,6 +43,22 @@ def test_a_format_1_model_ranks_as_it_did():
         picks = rank(Gemm(**entry["problem"]), "h200", model=STORED / "format-1.model", top=3)
         assert [pick.config.as_dict() for pick in picks] == entry["configs"]
         assert [pick.efficiency for pick in picks] == pytest.approx(entry["efficiencies"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["sm_90/triton-conv2d", "gfx942/miopen-conv2d"])
+def test_the_models_that_shipped_in_format_1_pick_as_they_did(name):
+    path = STORED / f"format-1-{'miopen' if 'miopen' in name else 'conv2d'}.model"
+    assert picks(name, path) == json.loads(path.with_suffix(".json").read_text())
+
+
+def test_a_format_1_model_can_be_adapted(small):
+    training, test = small.split()
+
+    def mean_efficiency(model):
+        configs = (rank(sweep.problem, "h200", model=model)[0].config for sweep in test.sweeps)
+        return np.nanmean([test.labels.score(test, sweep, config) for sweep, config in zip(test.sweeps, configs)])
+
+    assert mean_efficiency(train(training, base=STORED / "format-1.model")) > mean_efficiency(STORED / "format-1.model")
 
 
 def test_released_functions_keep_their_arguments():

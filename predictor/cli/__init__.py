@@ -4,7 +4,6 @@ Commands import pandas, LightGBM and the GPU libraries when they run, so that `p
 """
 
 import argparse
-import gc
 import logging
 import os
 import shlex
@@ -45,6 +44,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         log.removeHandler(handler)
-        # Exiting would spend a quarter of a second looking through Numba for garbage. Without it Triton reports leaks.
-        if arguments is None and "triton" not in sys.modules:
-            gc.freeze()

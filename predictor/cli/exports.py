@@ -9,7 +9,7 @@ from ..config import Config
 from ..device import Device, get_device
 from ..errors import InputError
 from ..files import write_text
-from ..model import load_model, shipped_models
+from ..model.file import load_model, shipped_models
 from ..problem import Gemm, Problem
 from ..ranking import rank
 from . import options as shared
@@ -97,7 +97,7 @@ def _gemms(options: argparse.Namespace, device: Device) -> list[Gemm]:
 
 def _iree(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A tuning spec, for iree-compile --iree-codegen-tuning-spec-path."""
-    from ..formats.iree_spec import tuning_spec
+    from ..formats.iree.spec import tuning_spec
 
     picks, note = _picks(options, device, "iree")
     return tuning_spec(picks, device), note
@@ -121,8 +121,8 @@ def _rocmlir(options: argparse.Namespace, device: Device) -> tuple[str, str]:
 
 def _hipblaslt(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A file for HIPBLASLT_TUNING_OVERRIDE_FILE. Checked against hipBLASLt's source only."""
-    from ..formats.hipblaslt import choose_solution, git_version, override_file
-    from ..heuristics.tensile import read_tables
+    from ..formats.hipblaslt.tables import choose_solution, git_version, override_file
+    from ..kernels.hipblaslt.library import read_tables
 
     problems, tables = dict.fromkeys(_gemms(options, device)), read_tables([options.library], device)
     version = options.git_version or git_version(options.library)
@@ -143,8 +143,8 @@ def _c(options: argparse.Namespace, device: Device) -> tuple[str, str]:
 
 def tune_next(options: argparse.Namespace) -> None:
     """List the sizes of a workload that are most worth adding to hipBLASLt's grid."""
-    from ..evaluation.grid_gaps import grid_gaps
-    from ..heuristics.tensile import read_tables
+    from ..formats.hipblaslt.gaps import grid_gaps
+    from ..kernels.hipblaslt.library import read_tables
 
     device = get_device(options.device)
     problems = _gemms(options, device)

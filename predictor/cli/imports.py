@@ -9,7 +9,7 @@ from ..errors import InputError
 from . import options as shared
 
 if TYPE_CHECKING:
-    from ..dataset import Dataset
+    from ..data.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--tile", type=_names, help="the tile's three meta-parameters, if their names are unusual")
     parser.add_argument("--kernel", help="the function's name, where a folder holds several")
-    _add_traits(parser)
-    _add_traits(_add_importer(importers, "iree-tuner", _iree_tuner))
+    _add_operands(parser)
+    _add_operands(_add_importer(importers, "iree-tuner", _iree_tuner))
     parser = _add_importer(importers, "rocmlir", _rocmlir)
     parser.add_argument("--op", choices=("gemm", "conv2d"), help="where the files have both")
     parser = _add_importer(importers, "hipblaslt", _hipblaslt)
@@ -47,7 +47,7 @@ def _add_importer(importers: Any, name: str, read: Any) -> argparse.ArgumentPars
     return parser
 
 
-def _add_traits(parser: argparse.ArgumentParser) -> None:
+def _add_operands(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what the files do not record")
     group.add_argument("--dtype")
     group.add_argument("--out-dtype")
@@ -55,12 +55,12 @@ def _add_traits(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--trans-b", action="store_true", help="B is stored [N, K], as in nn.Linear")
 
 
-def _traits(options: argparse.Namespace) -> dict[str, Any]:
+def _operands(options: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in ("dtype", "out_dtype", "trans_a", "trans_b") if (value := getattr(options, name))}
 
 
 def _import(options: argparse.Namespace) -> None:
-    from ..formats.datasets import save_dataset
+    from ..data.storage import save_dataset
 
     shared.refuse_overwriting(options.out, options.files)
     dataset = options.read(options, get_device(options.device))
@@ -70,18 +70,18 @@ def _import(options: argparse.Namespace) -> None:
 
 def _triton_cache(options: argparse.Namespace, device: Device) -> "Dataset":
     """The .autotune.json files in Triton's cache."""
-    from ..formats.triton_cache import import_triton_cache
+    from ..formats.triton.cache import import_triton_cache
 
     if options.tile and len(options.tile) != 3:
         raise InputError("--tile names three meta-parameters, for M, N and K")
-    return import_triton_cache(options.files, device, options.key, options.kernel, options.tile, **_traits(options))
+    return import_triton_cache(options.files, device, options.key, options.kernel, options.tile, **_operands(options))
 
 
 def _iree_tuner(options: argparse.Namespace, device: Device) -> "Dataset":
     """The CSV logs of IREE's tuner."""
-    from ..formats.iree_tuner import import_iree_tuner
+    from ..formats.iree.tuner import import_iree_tuner
 
-    return import_iree_tuner(options.files, device, **_traits(options))
+    return import_iree_tuner(options.files, device, **_operands(options))
 
 
 def _rocmlir(options: argparse.Namespace, device: Device) -> "Dataset":
@@ -93,14 +93,14 @@ def _rocmlir(options: argparse.Namespace, device: Device) -> "Dataset":
 
 def _hipblaslt(options: argparse.Namespace, device: Device) -> "Dataset":
     """hipBLASLt's logic YAML, or the .dat libraries of an installed ROCm. Winners only."""
-    from ..formats.hipblaslt import import_hipblaslt
+    from ..formats.hipblaslt.tables import import_hipblaslt
 
     return import_hipblaslt(options.files, device, options.dtype)
 
 
 def _tensile_log(options: argparse.Namespace, device: Device) -> "Dataset":
     """The logs of Tensile's benchmark client, or a tar archive of them."""
-    from ..formats.tensile_log import import_tensile_log
+    from ..formats.hipblaslt.tensile_log import import_tensile_log
 
     return import_tensile_log(options.files, device)
 

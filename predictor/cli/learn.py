@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from ..files import write_text
-from ..heuristics.seeds import table_names
-from ..model import load_model, shipped_models
-from ..ranking import opened
+from ..model.file import load_model, opened, shipped_models
+from ..seeds.table import table_names
 from . import options as shared
 
 if TYPE_CHECKING:
-    from ..dataset import Dataset
+    from ..data.dataset import Dataset
     from ..evaluation.scoring import Scores
 
 log = logging.getLogger(__name__)
@@ -77,7 +76,7 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
 
 
 def _load(options: argparse.Namespace) -> "Dataset":
-    from ..formats.datasets import bundled_datasets, load_dataset
+    from ..data.storage import bundled_datasets, load_dataset
 
     return load_dataset(*(options.datasets or bundled_datasets()), device=options.device, kernel=options.kernel)
 
@@ -85,7 +84,7 @@ def _load(options: argparse.Namespace) -> "Dataset":
 def _training(options: argparse.Namespace, dataset: "Dataset") -> dict[str, Any]:
     base = options.base
     if base == "shipped":
-        base = shipped_models("sm_90", "triton", dataset.sweeps[0].case.problem.op)[0]
+        base = shipped_models("sm_90", "triton", dataset.sweeps[0].problem.op)[0]
     settings = {name: getattr(options, name) for name in ("seed", "quick", "max_configs")}
     return settings | {"base": opened(base), "progress": True}
 
@@ -131,10 +130,10 @@ def _scores(dataset: "Dataset", picker: str) -> tuple["Scores", int]:
     if picker != "shipped" and (picker.endswith(".toml") or not (Path(picker).suffix or Path(picker).is_file())):
         return score(dataset, list(map(by_heuristic(dataset, picker), dataset.sweeps)), baseline=True), 0
     model = None if picker == "shipped" else load_model(picker)
-    kinds = {(sweep.case.device.arch, dataset.stamp.kernel, sweep.case.problem.op) for sweep in dataset.sweeps}
+    kinds = {(sweep.device.arch, dataset.metadata.kernel, sweep.problem.op) for sweep in dataset.sweeps}
     models = [model] if model else [one for kind in kinds for one in shipped_models(*kind)]
     groups = {group for one in models for group in one.groups.tolist()}
-    seen = sum(dataset.group(sweep.case.problem) in groups for sweep in dataset.sweeps)
+    seen = sum(dataset.group(sweep.problem) in groups for sweep in dataset.sweeps)
     return score(dataset, list(map(by_model(dataset, model), dataset.sweeps))), seen
 
 

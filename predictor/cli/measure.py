@@ -8,7 +8,7 @@ from typing import Any
 from ..collection.mixes import MIXES, mix
 from ..device import get_device
 from ..errors import InputError
-from ..model import load_model
+from ..model.file import load_model
 from . import options as shared
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from ..device import Device, get_device
 from ..errors import InputError
-from ..heuristics.seeds import table_names
 from ..kernels import BUILT_IN
 from ..problem import Conv2d, Gemm, Problem
+from ..seeds.table import table_names
 
 log = logging.getLogger(__name__)
 _PROBLEM_FIELDS = {field.name: field for kind in (Gemm, Conv2d) for field in fields(kind)}

@@ -10,17 +10,17 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from ..compilers import Usage
 from ..config import FIELDS, Config
 from ..device import Device, get_device, known_devices
 from ..errors import InputError
-from ..explain import quantities, removed
-from ..features import MEMORY_LATENCY_US
 from ..kernels import get_kernel
-from ..model import shipped_folder
-from ..problem import Problem, problem_row
-from ..ranking import Prediction, check, choose_kernel, opened, rank
+from ..kernels.tiling import MEMORY_LATENCY_US
+from ..limits import Usage
+from ..model.file import opened, shipped_folder
+from ..problem import Problem
+from ..ranking import Prediction, check, choose_kernel, rank
 from . import options as shared
+from .explain import quantities, removed
 from .output import add_format, print_rows
 
 log = logging.getLogger(__name__)
@@ -98,8 +98,8 @@ def predict(options: argparse.Namespace) -> None:
     for problem, picks in zip(problems, _on_all_cores(ranker, problems)):
         rows += [_row(problem, place, pick, options.format) for place, pick in enumerate(picks, 1)]
         if options.explain:
-            values = quantities(problem, device, kernel, [pick.config for pick in picks])
-            for row, pick, value in zip(rows[-len(picks) :], picks, values):
+            for row, pick in zip(rows[-len(picks) :], picks):
+                value = quantities(problem, device, kernel, pick.config)
                 row["efficiency"] = pick.efficiency and round(pick.efficiency, 3)
                 row |= {name: round(value[name], 2) for name in _EXPLAINED}
             removals.append(f"{problem}: {removed(problem, device, kernel, model)}")
@@ -114,7 +114,7 @@ def predict(options: argparse.Namespace) -> None:
 
 
 def _row(problem: Problem, place: int, pick: Prediction, style: str) -> dict[str, Any]:
-    row = ({"problem": str(problem)} if style == "table" else problem_row(problem)) | {"rank": place}
+    row = ({"problem": str(problem)} if style == "table" else problem.columns) | {"rank": place}
     row |= pick.config.as_dict() | {"source": pick.source}
     if style == "json":
         row |= {name: getattr(pick, name) for name in ("device", "reason", "extrapolated", "efficiency")}
@@ -146,7 +146,7 @@ def check_config(options: argparse.Namespace) -> int:
 
 
 def _overlap(kernel: str, problem: Problem, config: Config, device: Device) -> str:
-    (value,) = quantities(problem, device, get_kernel(kernel), [config])
+    value = quantities(problem, device, get_kernel(kernel), config)
     return (
         f"overlap: each load is hidden behind {value['overlap_iterations']:g} iterations of compute, "
         f"{value['overlap_us']:.2f} us at the peak rate, against an assumed latency of {MEMORY_LATENCY_US} us"
@@ -157,7 +157,9 @@ def _compile(kernel: str, problem: Problem, config: Config, device: Device) -> U
     if kernel not in ("triton", "iree"):
         raise InputError("--compile works for the triton and iree kernels")
     try:
-        compiler = import_module("predictor.gpu.cross_compile" if kernel == "triton" else "predictor.compilers.iree")
+        compiler = import_module(
+            "predictor.gpu.cross_compile" if kernel == "triton" else "predictor.formats.iree.compiler"
+        )
     except ModuleNotFoundError as error:
         raise InputError(f"--compile needs {error.name}: install the gpu extra, pip install '.[gpu]'") from None
     return compiler.usage(problem, config, device)

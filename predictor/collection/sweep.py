@@ -6,14 +6,14 @@ from typing import Protocol
 
 import numpy as np
 
-from .. import dtypes, features
 from ..config import Config
 from ..device import Device
 from ..kernels import get_kernel
-from ..kernels.base import space_pool
+from ..kernels.base import space_candidates
+from ..kernels.tiling import Facts, Tiles, Tiling
 from ..model import Model
 from ..problem import Problem, group_hash
-from ..ranking import rank, usable_rows
+from ..ranking import rank
 
 HOPELESS_SAMPLE = 0.04
 LONG_US = 200
@@ -56,25 +56,24 @@ def plan(problem: Problem, device: Device, shortlist: int | None = None, model: 
     """The space, with the hopeless only sampled; or a model's `shortlist`, and half as many others to explore."""
     kernel, random = get_kernel("triton"), _random(problem)
     kernel.require(problem, device)
-    pool = space_pool(kernel, problem.traits, device)
-    rows = np.flatnonzero(usable_rows(kernel, features.describe(problem, device), pool))
-    optimistic_us = _optimistic_us(problem, device, pool.matrix[rows])
+    facts, space = Facts.of(problem, device), space_candidates(kernel, problem.signature, device)
+    rows = np.flatnonzero(kernel.suits(facts, space.tiles))
+    optimistic_us = _optimistic_us(facts, space.tiles, device)[rows]
     hopeless = (optimistic_us > 40) & (optimistic_us > 3 * optimistic_us.min())
     if shortlist is None:
-        return [pool.configs[row] for row in rows[~hopeless | (random.random(len(rows)) < HOPELESS_SAMPLE)]]
+        return [space.configs[row] for row in rows[~hopeless | (random.random(len(rows)) < HOPELESS_SAMPLE)]]
     leaders = [pick.config for pick in rank(problem, device, top=shortlist, kernel="triton", model=model)]
-    others = (pool.configs[row] for row in random.permutation(rows[~hopeless]))
+    others = (space.configs[row] for row in random.permutation(rows[~hopeless]))
     return list(dict.fromkeys([*leaders, *others]))[: shortlist + shortlist // 2]
 
 
-def _optimistic_us(problem: Problem, device: Device, configs: np.ndarray) -> np.ndarray:
+def _optimistic_us(facts: Facts, tiles: Tiles, device: Device) -> np.ndarray:
     """The largest of the arithmetic, L2 and memory times. The rates are an H100's, scaled by the device's peaks."""
-    (batch, m, n, k), width = problem.bmnk, dtypes.BYTES[problem.dtype]
-    taps = 1 if problem.op == "gemm" else problem.filter_h * problem.filter_w  # type: ignore[union-attr]
-    padded = np.ceil(np.array([m, n, k / taps]) / configs[:, :3]) * configs[:, :3]
-    work = batch * taps * padded.prod(axis=1) * width * 989.4 / device.tflops["f16"]
-    memory_us = features.roofline(features.describe(problem, device))[1] * 3.35 / 3
-    return np.maximum(np.maximum(work / 8e8, work * (1 / configs[:, :2]).sum(axis=1) / 8e6), memory_us)
+    tiling = Tiling(facts, tiles._replace(split_k=1))
+    padded_macs = tiling.programs * tiling.steps * tiles.block_m * tiles.block_n * tiles.block_k
+    work = padded_macs * facts.in_bytes * 989.4 / device.tflops["f16"]
+    l2_us = work * (1 / tiles.block_m + 1 / tiles.block_n) / 8e6
+    return np.maximum(np.maximum(work / 8e8, l2_us), facts.memory_us * 3.35 / 3)
 
 
 def measure(bench: Bench, problem: Problem, configs: list[Config]) -> Result:

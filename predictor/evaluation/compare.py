@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from tabulate import tabulate
 
-from ..dataset import Dataset
+from ..data.dataset import Dataset
+from ..data.labels import TIMINGS
 from ..problem import SIZE_CLASSES, size_class
-from .scoring import SLOWER, Scores, average, gain
+from .scoring import Scores, average, gain, is_worse
 
 WORST_SHOWN = 10
 
@@ -21,18 +22,17 @@ class Comparison:
     new: Scores
 
     def classes(self) -> dict[str, np.ndarray]:
-        labels = np.array([size_class(sweep.case.problem) for sweep in self.dataset.sweeps])
+        labels = np.array([size_class(sweep.problem) for sweep in self.dataset.sweeps])
         return {name: labels == name for name in SIZE_CLASSES if name in labels} | {"all": np.ones(len(labels), bool)}
 
     def loss(self, members: np.ndarray) -> float:
         """How much more time the new picks take; for winners, the share of agreement that is lost."""
         old, new = (average(self.dataset, scores.first[members]) for scores in (self.old, self.new))
-        return old - new if self.dataset.stamp.winners_only else old / new - 1
+        return float(self.dataset.labels.regression(old, new))
 
     def losses(self) -> np.ndarray:
         """The same for each problem."""
-        old, new = self.old.first, self.new.first
-        return old - new if self.dataset.stamp.winners_only else old / new - 1
+        return np.asarray(self.dataset.labels.regression(self.old.first, self.new.first))
 
     def failures(self, class_threshold: float, problem_threshold: float) -> list[str]:
         """Classes are judged one by one, since an average hides a class that got slower."""
@@ -44,24 +44,28 @@ class Comparison:
 
     def text(self, markdown: bool = False) -> str:
         dataset, (old, new) = self.dataset, (self.old.first, self.new.first)
-        timed, safe = not dataset.stamp.winners_only, _escaped if markdown else str
+        timed, safe = dataset.labels is TIMINGS, _escaped if markdown else str
         losses = self.losses()
-        worse, better = losses > SLOWER - 1, (new / old - 1 if timed else -losses) > SLOWER - 1
+        worse, better = is_worse(dataset, new, old), is_worse(dataset, old, new)
         rows = [
             [
-                name, members.sum(), *(f"{average(dataset, values[members]):.3f}" for values in (old, new)),
-                f"{self.loss(members):+.1%}", (worse & members).sum(), (better & members).sum(),
+                name,
+                members.sum(),
+                *(f"{average(dataset, values[members]):.3f}" for values in (old, new)),
+                f"{self.loss(members):+.1%}",
+                (worse & members).sum(),
+                (better & members).sum(),
                 *([f"{1 + losses[members].max():.2f}x"] if timed else []),
             ]
             for name, members in self.classes().items()
-        ]  # fmt: skip
+        ]
         headers = ["size", "problems", "A", "B"]
         headers += ["B's time", "5% slower", "5% faster", "worst"] if timed else ["agreement lost", "lost", "won"]
         change, style = gain(dataset, new, old), "github" if markdown else "simple"
         parts = [
-            f"A: {safe(self.names[0])}. B: {safe(self.names[1])}. {'Efficiency' if timed else 'Agreement'} on "
-            f"{safe(', '.join(dataset.device_names))} {'timings' if timed else 'winners'} "
-            f"of the {safe(dataset.stamp.kernel)} kernel.",
+            f"A: {safe(self.names[0])}. B: {safe(self.names[1])}. {dataset.labels.score_name.capitalize()} on "
+            f"{safe(', '.join(dataset.device_names))} {dataset.labels.name} "
+            f"of the {safe(dataset.metadata.kernel)} kernel.",
             tabulate(rows, headers, style, disable_numparse=True),
             f"B's {'speed over' if timed else 'agreement less'} A's: {change['mean']:.3f} "
             f"(95% interval {change['interval'][0]:.3f} to {change['interval'][1]:.3f}).",
@@ -69,7 +73,7 @@ class Comparison:
         if worse.any():
             losers = [
                 [
-                    *map(safe, (dataset.sweeps[i].case.device.name, dataset.sweeps[i].case.problem)),
+                    *map(safe, (dataset.sweeps[i].device.name, dataset.sweeps[i].problem)),
                     *map(safe, (self.old.picks[i], self.new.picks[i])),
                     (f"{1 + losses[i]:.2f}x" if timed else "") + " (unmeasured)" * bool(self.new.unmeasured[i]),
                 ]

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from ..dataset import Case, Dataset, Sweep
+from ..data.dataset import Dataset, Sweep
+from ..data.labels import WINNERS
+from ..data.storage import load_peer_picks, load_repeats
 from ..errors import InputError
-from ..formats.datasets import load_peer_picks, load_repeats
 from ..learning.training import MIN_PROBLEMS
 from ..model import Model
 from ..problem import FOLDS, SIZE_CLASSES, TEST_FOLD, size_class
 from . import pickers
 from .pickers import Answer
 from .pruning import pruning
-from .scoring import SLOWER, Scores, agreement, average, distribution, gain, score, score_timed_lists
+from .scoring import Scores, agreement, average, distribution, gain, is_worse, score, score_timed_lists
 
 PEER_NAMES = {
     "inductor": "Inductor's max-autotune list",
@@ -30,14 +31,16 @@ PEER_NAMES = {
     "helion": "Helion's formula",
 }
 TIMED_LISTS = ("inductor", "tutorial")
-BREAKDOWNS: dict[str, Callable[[Case], str]] = {
-    "size": lambda case: size_class(case.problem),
-    "dtype": lambda case: case.problem.dtype,
-    "layout": lambda case: case.problem.layout,
-    "alignment": lambda case: f"{dims.upper()} unaligned" if (dims := case.problem.traits.unaligned) else "aligned",
-    "batched": lambda case: "batched" if case.problem.batch > 1 else "batch 1",
-    "rows": lambda case: "M up to 16" if case.problem.bmnk[1] <= 16 else "M over 16",
-    "workload": lambda case: case.workload or "unnamed",
+BREAKDOWNS: dict[str, Callable[[Sweep], str]] = {
+    "size": lambda sweep: size_class(sweep.problem),
+    "dtype": lambda sweep: sweep.problem.dtype,
+    "layout": lambda sweep: sweep.problem.layout,
+    "alignment": lambda sweep: (
+        f"{dims.upper()} unaligned" if (dims := sweep.problem.signature.unaligned) else "aligned"
+    ),
+    "batched": lambda sweep: "batched" if sweep.problem.batch > 1 else "batch 1",
+    "rows": lambda sweep: "M up to 16" if sweep.problem.bmnk[1] <= 16 else "M over 16",
+    "workload": lambda sweep: sweep.notes.workload or "unnamed",
 }
 
 
@@ -51,14 +54,14 @@ def compute_metrics(
     """
     dataset, is_ready = dataset.usable(), isinstance(model, Model)
     if isinstance(model, Model):
-        ops = {sweep.case.problem.op for sweep in dataset.sweeps}
+        ops = {sweep.problem.op for sweep in dataset.sweeps}
         if model.header.op not in ops:
             raise InputError(f"the model is for {model.header.op}, and the data has none with a result")
-        dataset = dataset.subset(sweep for sweep in dataset.sweeps if sweep.case.problem.op == model.header.op)
+        dataset = dataset.subset(sweep for sweep in dataset.sweeps if sweep.problem.op == model.header.op)
     folds = range(FOLDS) if every_fold or is_ready else [TEST_FOLD]
     results: list[dict[str, Any]] = []
-    for op in sorted({sweep.case.problem.op for sweep in dataset.sweeps}, reverse=True):
-        part = dataset.subset(sweep for sweep in dataset.sweeps if sweep.case.problem.op == op)
+    for op in sorted({sweep.problem.op for sweep in dataset.sweeps}, reverse=True):
+        part = dataset.subset(sweep for sweep in dataset.sweeps if sweep.problem.op == op)
         results += _evaluate_op(part, op, model, folds)
     if not results:
         raise InputError("too few problems to evaluate: none with a result falls in the held-out fifth")
@@ -68,7 +71,7 @@ def compute_metrics(
     return {
         "format_version": 1,
         "data": {"files": [Path(source).name for source in dataset.sources], "summary": dataset.summary()}
-        | asdict(dataset.stamp),
+        | asdict(dataset.metadata),
         "split": split,
         "versions": {"tile-predictor": __version__}
         | {name: version(name) for name in ("lightgbm", "scikit-learn", "numpy")},
@@ -86,11 +89,11 @@ def held_out_lines(dataset: Dataset, train: Callable[[Dataset], Model], base: Mo
     every = {"model": pickers.by_model(dataset, train(training)), **pickers.baselines(training)}
     if base is not None:
         every["the base, unadapted"] = pickers.by_model(dataset, base)
-        if seen := sum(dataset.group(sweep.case.problem) in base.groups for sweep in test.sweeps):
+        if seen := sum(dataset.group(sweep.problem) in base.groups for sweep in test.sweeps):
             yield f"the base trained on the layers of {seen} of these problems, which flatters both models"
-    what = "agreement on tile, block_k, warps and stages" if dataset.stamp.winners_only else "efficiency"
+    what = "agreement on tile, block_k, warps and stages" if dataset.labels is WINNERS else "efficiency"
     for name in test.device_names:
-        part = test.subset(sweep for sweep in test.sweeps if sweep.case.device.name == name)
+        part = test.subset(sweep for sweep in test.sweeps if sweep.device.name == name)
         means = {
             key: average(part, score(part, list(map(pick, part.sweeps)), key != "model").first)
             for key, pick in every.items()
@@ -114,10 +117,10 @@ def _evaluate_op(
         every = {"model": pickers.by_model(dataset, fitted), **pickers.baselines(training), **peers}
         answers |= {sweep: {name: pick(sweep) for name, pick in every.items()} for sweep in test.sweeps}
         groups = set(fitted.groups.tolist())
-        seen |= {sweep for sweep in test.sweeps if dataset.group(sweep.case.problem) in groups}
+        seen |= {sweep for sweep in test.sweeps if dataset.group(sweep.problem) in groups}
     repeats = load_repeats(dataset) if answers else None
-    for name in sorted({sweep.case.device.name for sweep in answers}):
-        whole = dataset.subset(sweep for sweep in dataset.sweeps if sweep.case.device.name == name)
+    for name in sorted({sweep.device.name for sweep in answers}):
+        whole = dataset.subset(sweep for sweep in dataset.sweeps if sweep.device.name == name)
         test = whole.subset(sweep for sweep in whole.sweeps if sweep in answers)
         names = dict.fromkeys(picker for sweep in test.sweeps for picker in answers[sweep])
         by_picker = {picker: [answers[sweep].get(picker, Answer([])) for sweep in test.sweeps] for picker in names}
@@ -128,13 +131,15 @@ def _evaluate_op(
             "trained_on": sum(sweep in seen for sweep in test.sweeps),
             **_compare_pickers(test, by_picker),
             "references": _references(whole, test, repeats),
-            "fallbacks": dict(Counter(_kind_of(a.fallback_reason) for a in by_picker["model"] if a.fallback_reason)),
+            "fallbacks": dict(
+                Counter(_without_sizes(a.fallback_reason) for a in by_picker["model"] if a.fallback_reason)
+            ),
             "limits": pruning(whole),
             "importance": fitted.header.importance,
         }
 
 
-def _kind_of(reason: str) -> str:
+def _without_sizes(reason: str) -> str:
     return re.sub(r" = \d+", "", reason)
 
 
@@ -150,10 +155,15 @@ def _compare_pickers(test: Dataset, answers: dict[str, list[Answer]]) -> dict[st
         )
         curve = [average(test, column) for column in one.curve.T]
         rows[name] = distribution(test, one.first) | {
-            "top3": curve[2], "top5": curve[4], "curve": curve, "timings": one.timings, "published": key in PEER_NAMES,
-            "unmeasured_picks": int(one.unmeasured.sum()), "nearest_substituted": one.substituted,
-        }  # fmt: skip
-        if test.stamp.winners_only:
+            "top3": curve[2],
+            "top5": curve[4],
+            "curve": curve,
+            "timings": one.timings,
+            "published": key in PEER_NAMES,
+            "unmeasured_picks": int(one.unmeasured.sum()),
+            "nearest_substituted": one.substituted,
+        }
+        if test.labels is WINNERS:
             rows[name]["agreement"] = agreement(test, given)
         if key != "model":
             rows[name]["model_gain"] = gain(test, scores["model"].first, one.first)
@@ -168,10 +178,10 @@ def _compare_pickers(test: Dataset, answers: dict[str, list[Answer]]) -> dict[st
 
 
 def _breakdown(
-    test: Dataset, scores: dict[str, Scores], rival: str | None, label: Callable[[Case], str]
+    test: Dataset, scores: dict[str, Scores], rival: str | None, label: Callable[[Sweep], str]
 ) -> list[dict[str, Any]]:
-    labels = np.array([label(sweep.case) for sweep in test.sweeps], object)
-    worse = scores[rival or "model"].first > scores["model"].first * SLOWER
+    labels = np.array([label(sweep) for sweep in test.sweeps], object)
+    worse = is_worse(test, scores["model"].first, scores[rival or "model"].first)
     rows = []
     for group in sorted(set(labels), key=lambda name: (SIZE_CLASSES.index(name) if name in SIZE_CLASSES else 0, name)):
         members = labels == group
@@ -191,9 +201,9 @@ def _per_problem(test: Dataset, scores: dict[str, Scores]) -> dict[str, Any]:
 
     best_us = np.array([np.fmin.reduce(sweep.times_us) for sweep in test.sweeps])
     return {
-        "problem": [str(sweep.case.problem) for sweep in test.sweeps],
-        "workload": [sweep.case.workload for sweep in test.sweeps],
-        "bmnk": [sweep.case.problem.bmnk for sweep in test.sweeps],
+        "problem": [str(sweep.problem) for sweep in test.sweeps],
+        "workload": [sweep.notes.workload for sweep in test.sweeps],
+        "bmnk": [sweep.problem.bmnk for sweep in test.sweeps],
         "pick": [str(pick or "none") for pick in scores["model"].picks],
         "pick_time_us": plain(np.where(scores["model"].unmeasured, np.nan, best_us / scores["model"].first)),
         "best": [str(test.configs[sweep.best]) for sweep in test.sweeps],
@@ -204,21 +214,21 @@ def _per_problem(test: Dataset, scores: dict[str, Scores]) -> dict[str, Any]:
 
 def _references(whole: Dataset, test: Dataset, repeats: Dataset | None) -> dict[str, Any]:
     """Figures on the scale of efficiency that are no picker's. A library can beat our best, so it can exceed 1."""
-    if whole.stamp.winners_only:
+    if whole.labels is WINNERS:
         return {}
     references = {}
     if repeats is not None:
-        again = {sweep.case: [repeats.configs[sweep.best]] for sweep in repeats.sweeps}
-        repeated = whole.subset(sweep for sweep in whole.sweeps if sweep.case in again)
+        again = {(sweep.device, sweep.problem): [repeats.configs[sweep.best]] for sweep in repeats.sweeps}
+        repeated = whole.subset(sweep for sweep in whole.sweeps if (sweep.device, sweep.problem) in again)
         if repeated.sweeps:
-            second = score(repeated, [Answer(again[sweep.case]) for sweep in repeated.sweeps])
+            second = score(repeated, [Answer(again[sweep.device, sweep.problem]) for sweep in repeated.sweeps])
             references["noise ceiling"] = distribution(repeated, second.first)
     best_us = np.array([np.fmin.reduce(sweep.times_us) for sweep in test.sweeps])
-    unsplit_us = [np.fmin.reduce(s.times_us[whole.matrix[s.configs, 5] == 1], initial=np.nan) for s in test.sweeps]
+    unsplit_us = [np.fmin.reduce(s.times_us[~whole.splits_k[s.configs]], initial=np.nan) for s in test.sweeps]
     for name, times_us in {
-        "vendor library": [sweep.case.vendor_time_us for sweep in test.sweeps],
-        "compiler's own pick": [sweep.case.baseline_time_us for sweep in test.sweeps],
-        "best config without split-K": unsplit_us if whole.matrix[:, 5].max() > 1 else [],
+        "vendor library": [sweep.notes.vendor_time_us for sweep in test.sweeps],
+        "compiler's own pick": [sweep.notes.baseline_time_us for sweep in test.sweeps],
+        "best config without split-K": unsplit_us if whole.splits_k.any() else [],
     }.items():
         if (known := np.array(times_us) > 0).any():
             references[name] = distribution(test, best_us / np.where(known, times_us, np.nan))

@@ -8,16 +8,17 @@ from functools import cache
 import numpy as np
 
 from ..config import Config
-from ..dataset import Dataset, Sweep
+from ..data.dataset import Dataset, Sweep
+from ..data.labels import WINNERS
 from ..device import Device
 from ..errors import InputError
-from ..heuristics.grid_based import Grid, blas_size
-from ..heuristics.seeds import Heuristic
 from ..kernels import BUILT_IN, get_kernel
+from ..kernels.hipblaslt.grid import Grid, blas_size
 from ..kernels.triton import Triton
 from ..model import Model
-from ..problem import Problem, Traits
+from ..problem import Problem, Signature
 from ..ranking import Prediction, rank
+from ..seeds.table import Heuristic
 
 TOP = 16  # the longest list that is scored
 
@@ -32,8 +33,8 @@ Picker = Callable[[Sweep], Answer]
 
 
 def _ranked(dataset: Dataset, sweep: Sweep, **how: object) -> list[Prediction]:
-    candidates = [dataset.configs[index] for index in sweep.configs] if dataset.stamp.tuner_chose else None
-    return rank(sweep.case.problem, sweep.case.device, top=TOP, candidates=candidates, **how)  # type: ignore[arg-type]
+    candidates = [dataset.configs[index] for index in sweep.configs] if dataset.metadata.tuner_chose else None
+    return rank(sweep.problem, sweep.device, top=TOP, candidates=candidates, **how)  # type: ignore[arg-type]
 
 
 def by_model(dataset: Dataset, model: Model | None) -> Picker:
@@ -41,9 +42,9 @@ def by_model(dataset: Dataset, model: Model | None) -> Picker:
 
     def pick(sweep: Sweep) -> Answer:
         try:
-            picks = _ranked(dataset, sweep, model=model, kernel=dataset.stamp.kernel)
+            picks = _ranked(dataset, sweep, model=model, kernel=dataset.metadata.kernel)
         except InputError as error:
-            if model is None or model.header.kernel != dataset.stamp.kernel:
+            if model is None or model.header.kernel != dataset.metadata.kernel:
                 raise
             return Answer([], str(error))
         return Answer([pick.config for pick in picks], picks[0].reason if picks[0].source == "heuristic" else None)
@@ -52,7 +53,7 @@ def by_model(dataset: Dataset, model: Model | None) -> Picker:
 
 
 def by_heuristic(dataset: Dataset, name: Heuristic) -> Picker:
-    kernel = dataset.stamp.kernel if dataset.stamp.kernel in BUILT_IN else "triton"
+    kernel = dataset.metadata.kernel if dataset.metadata.kernel in BUILT_IN else "triton"
 
     def pick(sweep: Sweep) -> Answer:
         return Answer([pick.config for pick in _ranked(dataset, sweep, heuristic=name, kernel=kernel)])
@@ -60,43 +61,43 @@ def by_heuristic(dataset: Dataset, name: Heuristic) -> Picker:
     return pick
 
 
-def _alike(training: Dataset) -> Callable[[Device, Traits], list[Sweep]]:
-    """The training problems of the same kind on the same device, or failing that all of them."""
-    kernel, kinds = get_kernel(training.stamp.kernel), defaultdict(list)
+def _alike(training: Dataset) -> Callable[[Device, Signature], list[Sweep]]:
+    """The training problems with the same signature on the same device, or failing that all of them."""
+    kernel, by_signature = get_kernel(training.metadata.kernel), defaultdict(list)
     for sweep in training.sweeps:
-        kinds[sweep.case.device, kernel.traits(sweep.case.problem)].append(sweep)
-    return lambda device, traits: kinds.get((device, traits), training.sweeps)
+        by_signature[sweep.device, kernel.signature(sweep.problem)].append(sweep)
+    return lambda device, signature: by_signature.get((device, signature), training.sweeps)
 
 
 def best_single_config(training: Dataset) -> Picker:
-    """One fixed order of configs for each kind of problem, by how they did in training."""
-    alike, kernel, stamp = _alike(training), get_kernel(training.stamp.kernel), training.stamp
+    """One fixed order of configs for each signature, by how they did in training."""
+    alike, kernel, metadata = _alike(training), get_kernel(training.metadata.kernel), training.metadata
 
     @cache
-    def standing(device: Device, traits: Traits) -> np.ndarray:
-        sweeps = training.sweeps if stamp.tuner_chose else alike(device, traits)
+    def standing(device: Device, signature: Signature) -> np.ndarray:
+        sweeps = training.sweeps if metadata.tuner_chose else alike(device, signature)
         totals, tries = np.zeros(len(training.configs)), np.zeros(len(training.configs))
         for sweep in sweeps:
-            if stamp.winners_only:
+            if training.labels is WINNERS:
                 totals[sweep.best] += 1
-            elif stamp.tuner_chose:
+            elif metadata.tuner_chose:
                 totals[sweep.configs] += np.nan_to_num(sweep.efficiency, nan=sweep.slowest)
             else:  # a config that is absent counts as the slowest
                 totals[sweep.configs] += np.nan_to_num(np.log(sweep.efficiency / sweep.slowest))
             tries[sweep.configs] += 1
-        return totals / (tries + 0.1) if stamp.tuner_chose else totals
+        return totals / (tries + 0.1) if metadata.tuner_chose else totals
 
     def pick(sweep: Sweep) -> Answer:
-        scores = standing(sweep.case.device, kernel.traits(sweep.case.problem))
-        among = sweep.configs if stamp.tuner_chose else np.arange(len(scores))
+        scores = standing(sweep.device, kernel.signature(sweep.problem))
+        among = sweep.configs if metadata.tuner_chose else np.arange(len(scores))
         return Answer([training.configs[index] for index in among[np.argsort(-scores[among], kind="stable")[:TOP]]])
 
     return pick
 
 
-def _leaders(training: Dataset, neighbours: Iterable[Sweep], sweep: Sweep) -> Answer:
+def _neighbours_picks(training: Dataset, neighbours: Iterable[Sweep], sweep: Sweep) -> Answer:
     """The neighbours' winners. Where a tuner chose the candidates: the first neighbour's order of those it shares."""
-    if not training.stamp.tuner_chose:
+    if not training.metadata.tuner_chose:
         return Answer([training.configs[index] for index in dict.fromkeys(near.best for near in neighbours)][:TOP])
     for near in neighbours:
         if (order := _shared_by_time(near, sweep)).size:
@@ -115,47 +116,49 @@ def _place(problem: Problem) -> np.ndarray:
 
 def nearest_problem(training: Dataset) -> Picker:
     """The winners of the nearest measured problems, in log size."""
-    alike, kernel = _alike(training), get_kernel(training.stamp.kernel)
+    alike, kernel = _alike(training), get_kernel(training.metadata.kernel)
 
     @cache
-    def places(device: Device, traits: Traits) -> np.ndarray:
-        return np.array([_place(sweep.case.problem) for sweep in alike(device, traits)]).T.copy()
+    def places(device: Device, signature: Signature) -> np.ndarray:
+        return np.array([_place(sweep.problem) for sweep in alike(device, signature)]).T.copy()
 
     def pick(sweep: Sweep) -> Answer:
-        kind = sweep.case.device, kernel.traits(sweep.case.problem)
-        distances = ((places(*kind) - _place(sweep.case.problem)[:, None]) ** 2).sum(axis=0)
-        return _leaders(training, (alike(*kind)[near] for near in distances.argsort(kind="stable")[: 4 * TOP]), sweep)
+        key = sweep.device, kernel.signature(sweep.problem)
+        distances = ((places(*key) - _place(sweep.problem)[:, None]) ** 2).sum(axis=0)
+        return _neighbours_picks(
+            training, (alike(*key)[near] for near in distances.argsort(kind="stable")[: 4 * TOP]), sweep
+        )
 
     return pick
 
 
 def grid_based(training: Dataset) -> Picker:
     """hipBLASLt's lookup, in a table of the training problems."""
-    alike, kernel = _alike(training), get_kernel(training.stamp.kernel)
+    alike, kernel = _alike(training), get_kernel(training.metadata.kernel)
 
     @cache
-    def grid(device: Device, traits: Traits, dtype: str) -> Grid[Sweep]:
-        sweeps = alike(device, traits)
-        own = [s for s in sweeps if s.case.problem.dtype == dtype and s.case.workload != "Equality"]
-        return Grid((blas_size(sweep.case.problem), sweep) for sweep in own or sweeps)
+    def grid(device: Device, signature: Signature, dtype: str) -> Grid[Sweep]:
+        sweeps = alike(device, signature)
+        own = [s for s in sweeps if s.problem.dtype == dtype and s.notes.workload != "Equality"]
+        return Grid((blas_size(sweep.problem), sweep) for sweep in own or sweeps)
 
     def pick(sweep: Sweep) -> Answer:
-        problem = sweep.case.problem
-        found = grid(sweep.case.device, kernel.traits(problem), problem.dtype).lookup(
-            blas_size(problem), lambda near: not training.stamp.tuner_chose or _shared_by_time(near, sweep).size > 0
+        problem = sweep.problem
+        found = grid(sweep.device, kernel.signature(problem), problem.dtype).lookup(
+            blas_size(problem), lambda near: not training.metadata.tuner_chose or _shared_by_time(near, sweep).size > 0
         )
-        return _leaders(training, [found[1]] if found else [], sweep)
+        return _neighbours_picks(training, [found[1]] if found else [], sweep)
 
     return pick
 
 
 def published(picks: dict[Problem, list[Config]]) -> Picker:
-    return lambda sweep: Answer(picks.get(sweep.case.problem, []) if sweep.case.peers_timed else [])
+    return lambda sweep: Answer(picks.get(sweep.problem, []) if sweep.notes.peers_timed else [])
 
 
 def baselines(training: Dataset) -> dict[str, Picker]:
     """What a user could do without a model."""
-    kernel, pickers = get_kernel(training.stamp.kernel), {}
+    kernel, pickers = get_kernel(training.metadata.kernel), {}
     if kernel.has_heuristic:
         pickers["seed heuristic"] = by_heuristic(training, "seeds")
     if isinstance(kernel, Triton):

@@ -11,15 +11,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 
-from .scoring import SLOWER
+from ..data.labels import SLOWER
 from .summary import AGREEMENT_TITLES
 
 Result = dict[str, Any]
 BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#999999"
 STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, "font.size": 9, "legend.fontsize": 8,
-    "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "font.family": "sans-serif",
-}  # fmt: skip
+    "svg.fonttype": "none",
+    "svg.hashsalt": "",
+    "text.parse_math": False,
+    "font.size": 9,
+    "legend.fontsize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "font.family": "sans-serif",
+}
 
 
 def svg(draw: Callable[[Axes, Result], None], result: Result) -> str:

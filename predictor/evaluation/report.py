@@ -8,11 +8,11 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ..dataset import Dataset
-from ..errors import InputError
-from ..files import PathLike, write_text
+from ..data.dataset import Dataset
+from ..errors import InputError, require_type
+from ..files import PathLike, require_path, write_text
 from ..learning.training import train
-from ..ranking import ModelLike, opened
+from ..model.file import ModelLike, opened
 from . import plots, summary
 from .metrics import compute_metrics
 
@@ -20,14 +20,22 @@ WORST_SHOWN = 40  # by efficiency, and as many again by their loss against the s
 
 
 def evaluate(
-    dataset: Dataset, out: PathLike, *, model: ModelLike | None = None, cross_validate: bool = False,
-    command: str = "", **training: Any,
-) -> dict[str, Any]:  # fmt: skip
+    dataset: Dataset,
+    out: PathLike,
+    *,
+    model: ModelLike | None = None,
+    cross_validate: bool = False,
+    command: str = "",
+    **training: Any,
+) -> dict[str, Any]:
     """Score a model beside the baselines, write `metrics.json` and `report.html` into `out`, and return the metrics.
 
     Without `model`, one is trained without the test fifth, by `train` with the further keywords, and scored on that
     fifth; with `cross_validate`, on each fifth in turn. `command` is what the page shows as the way to reproduce it.
     """
+    require_type("dataset", dataset, Dataset, "what load_dataset returns")
+    require_path("out", out)
+    require_type("command", command, str, "text")
     if Path(out).is_file():
         raise InputError(f"{out} is a file: name a folder for the report")
     metrics = compute_metrics(dataset, opened(model) or partial(train, **training), cross_validate)

@@ -7,13 +7,14 @@ from math import isnan, log
 from tqdm import tqdm
 
 from ..config import Config
-from ..dataset import Dataset, Sweep
+from ..data.dataset import Dataset, Sweep
+from ..data.labels import WINNERS
 from ..device import Device
 from ..errors import InputError
-from ..heuristics.seeds import CLASSES, Heuristic, SeedTable
 from ..kernels import get_kernel
 from ..kernels.iree import Iree, is_contraction
 from ..kernels.triton import Triton
+from ..seeds.table import CLASSES, Heuristic, SeedTable
 from .pickers import by_heuristic
 from .scoring import nearest_measured
 
@@ -25,8 +26,8 @@ _TRITON_VALUES = _VALUES | {"stages": (2, 3, 4, 5, 6, 8)}
 
 
 def _seeded_kernel(dataset: Dataset) -> Iree | Triton:
-    kernel = get_kernel(dataset.stamp.kernel)
-    if dataset.stamp.winners_only or not isinstance(kernel, Iree | Triton):
+    kernel = get_kernel(dataset.metadata.kernel)
+    if dataset.labels is WINNERS or not isinstance(kernel, Iree | Triton):
         raise InputError("seed tables are fitted to timings of the iree kernel or of Triton kernels")
     return kernel
 
@@ -36,13 +37,13 @@ def fit_seeds(dataset: Dataset, start: Heuristic = "seeds", progress: bool = Fal
     kernel = _seeded_kernel(dataset)
     by_op: dict[str, list[Sweep]] = {}
     for sweep in dataset.sweeps:
-        as_gemm = isinstance(kernel, Iree) and is_contraction(sweep.case.problem)
-        by_op.setdefault("gemm" if as_gemm else sweep.case.problem.op, []).append(sweep)
+        as_gemm = isinstance(kernel, Iree) and is_contraction(sweep.problem)
+        by_op.setdefault("gemm" if as_gemm else sweep.problem.op, []).append(sweep)
     by_op = {op: sweeps[:: -(-len(sweeps) // MAX_PROBLEMS)] for op, sweeps in by_op.items()}
     known: dict[tuple[Sweep, Config], float] = {}
 
     def log_efficiency(sweep: Sweep, table: SeedTable) -> float:
-        key = sweep, kernel.propose(sweep.case.problem, sweep.case.device, table)
+        key = sweep, kernel.propose(sweep.problem, sweep.device, table)
         if key not in known:
             pick = by_heuristic(dataset, table)(sweep).configs[0]
             efficiency = sweep.efficiency_of(dataset.index.get(pick, -1))
@@ -54,7 +55,7 @@ def fit_seeds(dataset: Dataset, start: Heuristic = "seeds", progress: bool = Fal
     def quality(table: SeedTable, op: str) -> float:
         return sum(log_efficiency(sweep, table) for sweep in by_op[op]) / len(by_op[op])
 
-    device: Device = dataset.sweeps[0].case.device
+    device: Device = dataset.sweeps[0].device
     best = kernel.seed_table(device, start)
     qualities = {op: quality(best, op) for op in by_op}
     for _ in tqdm(range(PASSES), "passes", disable=not progress, leave=False):

@@ -4,7 +4,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from .scoring import AGREEMENT
+from ..data.labels import AGREEMENT
 
 GROUPS = {
     "layer": "all problems with one (N, K), or one conv layer at any batch, on any device",

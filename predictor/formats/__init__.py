@@ -1,1 +1,1 @@
-"""Reading and writing files: our own tables, and those of other tools."""
+"""Other tools' files: a module or a folder for each tool, reading and writing."""

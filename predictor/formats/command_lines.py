@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import dropwhile, islice
 
 from .. import dtypes
+from ..data.table import HEADER_SEARCH_LINES, boolean, integer, is_parquet, text_lines
 from ..device import Device
 from ..errors import InputError
 from ..files import PathLike, check_size
 from ..problem import Conv2d, Gemm, Problem
-from .table import HEADER_SEARCH_LINES, boolean, integer, is_parquet, text_lines
 
 _CONV_TYPES = {
     "conv": "f32",
@@ -22,12 +22,26 @@ _CONV_TYPES = {
     "convbf8": "bf8",
 }
 _CONV_FLAGS = {  # the long name, and MIOpen's default
-    "F": ("forw", 0), "n": ("batchsize", 100), "c": ("in_channels", 3), "k": ("out_channels", 32),
-    "H": ("in_h", 32), "W": ("in_w", 32), "y": ("fil_h", 3), "x": ("fil_w", 3), "p": ("pad_h", 0), "q": ("pad_w", 0),
-    "u": ("conv_stride_h", 1), "v": ("conv_stride_w", 1), "l": ("dilation_h", 1), "j": ("dilation_w", 1),
-    "g": ("group_count", 1), "_": ("spatial_dim", 2),
-    "I": ("in_layout", "NCHW"), "m": ("mode", "conv"), "z": ("pad_mode", "default"),
-}  # fmt: skip
+    "F": ("forw", 0),
+    "n": ("batchsize", 100),
+    "c": ("in_channels", 3),
+    "k": ("out_channels", 32),
+    "H": ("in_h", 32),
+    "W": ("in_w", 32),
+    "y": ("fil_h", 3),
+    "x": ("fil_w", 3),
+    "p": ("pad_h", 0),
+    "q": ("pad_w", 0),
+    "u": ("conv_stride_h", 1),
+    "v": ("conv_stride_w", 1),
+    "l": ("dilation_h", 1),
+    "j": ("dilation_w", 1),
+    "g": ("group_count", 1),
+    "_": ("spatial_dim", 2),
+    "I": ("in_layout", "NCHW"),
+    "m": ("mode", "conv"),
+    "z": ("pad_mode", "default"),
+}
 _CONV = re.compile(r"(?:^|\s)(conv\w*)\s+(--?[a-zA-Z_].*)")
 _GEMM = re.compile(r"\s*-[a-zA-Z]\w*\s")
 
@@ -118,11 +132,21 @@ def make_conv(dtype: str, given: dict[str, object]) -> Conv2d:
     if layout not in ("nchw", "nhwc"):
         raise Unsupported(f"the layout {values['in_layout']} is neither NCHW nor NHWC")
     return Conv2d(
-        batch=size["batchsize"], in_h=size["in_h"], in_w=size["in_w"], in_channels=size["in_channels"],
-        out_channels=size["out_channels"], filter_h=size["fil_h"], filter_w=size["fil_w"], stride=size["conv_stride_h"],
-        pad_h=size["pad_h"], pad_w=size["pad_w"], dilation=size["dilation_h"], groups=size["group_count"],
-        layout=layout, dtype=dtype,
-    )  # fmt: skip
+        batch=size["batchsize"],
+        in_h=size["in_h"],
+        in_w=size["in_w"],
+        in_channels=size["in_channels"],
+        out_channels=size["out_channels"],
+        filter_h=size["fil_h"],
+        filter_w=size["fil_w"],
+        stride=size["conv_stride_h"],
+        pad_h=size["pad_h"],
+        pad_w=size["pad_w"],
+        dilation=size["dilation_h"],
+        groups=size["group_count"],
+        layout=layout,
+        dtype=dtype,
+    )
 
 
 def problem_string(p: Problem) -> str:

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ..config import Config
-from ..dataset import Case, Dataset, Records, Stamp
+from ..data.dataset import Dataset, DatasetBuilder, Metadata
 from ..device import Device
 from ..errors import InputError
 from ..files import COMPRESSIONS, PathLike, read_bytes, read_each
@@ -20,13 +20,13 @@ CREDIT = "MIOpen's tuning data, Copyright (c) Advanced Micro Devices, Inc., MIT 
 
 
 def import_miopen(paths: Sequence[PathLike], device: Device) -> Dataset:
-    records, skipped = Records(), Counter[str]()
+    builder, skipped = DatasetBuilder(), Counter[str]()
     patterns = [f"*{device.arch}*.db{suffix}" for suffix in ("", *COMPRESSIONS)]
     files = read_each(paths, patterns, lambda path: _read(path, device, skipped))
     for problem, config in {problem: config for winners in files for problem, config in winners}.items():
-        records.add(Case(device, problem), config)
+        builder.add(device, problem, config)
     skipped_note(skipped)
-    return records.dataset(Stamp("miopen", winners_only=True, credit=CREDIT), paths)
+    return builder.build(Metadata("miopen", winners_only=True, credit=CREDIT), paths)
 
 
 def _read(path: Path, device: Device, skipped: Counter[str]) -> list[tuple[Problem, Config]]:

@@ -11,24 +11,41 @@ from math import nan, prod
 from pathlib import Path
 
 from ..config import Config
-from ..dataset import Case, Dataset, Records, Stamp
+from ..data.dataset import Dataset, DatasetBuilder, Metadata
+from ..data.table import HEADER_SEARCH_LINES, text_lines
 from ..device import Device
 from ..errors import InputError
 from ..files import PathLike, check_size, read_each
-from ..kernels.perf_config import format_perf_config, parse_perf_config
+from ..kernels.rocmlir.perf_config import format_perf_config, parse_perf_config
 from ..problem import Problem
 from .command_lines import Unsupported, element_type, is_command_line, make_conv, make_gemm, parse_problem, skipped_note
-from .table import HEADER_SEARCH_LINES, text_lines
 
 _GEMM_COLUMNS = {
-    "datatype": "t", "outdatatype": "out_datatype", "transa": "transA", "transb": "transB",
-    "g": "g", "m": "m", "k": "k", "n": "n",
-}  # fmt: skip
+    "datatype": "t",
+    "outdatatype": "out_datatype",
+    "transa": "transA",
+    "transb": "transB",
+    "g": "g",
+    "m": "m",
+    "k": "k",
+    "n": "n",
+}
 _CONV_COLUMNS = {
-    "inputlayout": "in_layout", "n": "batchsize", "c": "in_channels", "h": "in_h", "w": "in_w", "k": "out_channels",
-    "y": "fil_h", "x": "fil_w", "dilationh": "dilation_h", "dilationw": "dilation_w",
-    "strideh": "conv_stride_h", "stridew": "conv_stride_w", "paddingh": "pad_h", "paddingw": "pad_w",
-}  # fmt: skip
+    "inputlayout": "in_layout",
+    "n": "batchsize",
+    "c": "in_channels",
+    "h": "in_h",
+    "w": "in_w",
+    "k": "out_channels",
+    "y": "fil_h",
+    "x": "fil_w",
+    "dilationh": "dilation_h",
+    "dilationw": "dilation_w",
+    "strideh": "conv_stride_h",
+    "stridew": "conv_stride_w",
+    "paddingh": "pad_h",
+    "paddingw": "pad_w",
+}
 _TABLE = re.compile(r"[\t;,]\W*(perfconfig\b|v\d+:)|\s-[a-z]\w* ", re.IGNORECASE)  # a header or an entry: no title
 
 Row = tuple[Problem, Config, float | None]  # no time: a database's winner
@@ -45,12 +62,12 @@ def import_rocmlir(paths: Sequence[PathLike], device: Device, op: str | None = N
     timed = [row for row in rows if row[2] is not None]
     if timed and len(timed) < len(rows):
         log.warning("ignoring %d database winners, since there are timings", len(rows) - len(timed))
-    records = Records()
+    builder = DatasetBuilder()
     # Each tuning run appends to a database, so a problem's last entry is the one that counts.
     for problem, config, time_us in timed or {row[0]: row for row in rows}.values():
-        records.add(Case(device, problem), config, time_us or nan)
+        builder.add(device, problem, config, time_us or nan)
     skipped_note(skipped)
-    return records.dataset(Stamp("rocmlir", winners_only=not timed, tuner_chose=bool(timed)), paths)
+    return builder.build(Metadata("rocmlir", winners_only=not timed, tuner_chose=bool(timed)), paths)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:

@@ -17,6 +17,7 @@ import triton.language as tl
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
+from ..kernels.triton import binary_name
 from ..problem import Gemm, Problem
 from . import kernels
 from .launch import Launch, element_counts, require_runnable
@@ -129,13 +130,10 @@ def _fill_cache(index: int, problem: Problem, config: Config) -> None:
 
 def _binaries(problem: Problem, configs: Sequence[Config]) -> list[tuple[Any, ...]]:
     """What tells compiled kernels apart. Triton specializes on sizes that are multiples of 16, and on sizes of 1."""
-    sizes = (
-        (problem.n, problem.k, problem.trans_a and problem.m)
-        if isinstance(problem, Gemm)
-        else (problem.out_channels, problem.in_channels)
-    )
-    kind = (problem.traits, problem.dtype, problem.out_dtype, *(size == 1 for size in sizes))
-    return [(kind, c.block_m, c.block_n, c.block_k, c.num_warps, c.num_stages, c.split_k > 1) for c in configs]
+    gemm = problem.as_gemm
+    ones = (size == 1 for size in (gemm.n, gemm.channels, gemm.trans_a and gemm.m))
+    specialization = (problem.signature, problem.dtype, problem.out_dtype, *ones)
+    return [(specialization, binary_name(config)) for config in configs]
 
 
 class GpuBench:

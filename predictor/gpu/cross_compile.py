@@ -8,17 +8,22 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from ..compilers import Usage, amd_usage
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
+from ..limits import Usage
 from ..problem import Problem
 from .launch import Launch, require_runnable
 
 _POINTERS = {
-    "bf16": "*bf16", "f16": "*fp16", "f32": "*fp32",
-    "fp8_e4m3": "*fp8e4nv", "fp8_e5m2": "*fp8e5", "fp8_e4m3fnuz": "*fp8e4b8", "fp8_e5m2fnuz": "*fp8e5b16",
-}  # fmt: skip
+    "bf16": "*bf16",
+    "f16": "*fp16",
+    "f32": "*fp32",
+    "fp8_e4m3": "*fp8e4nv",
+    "fp8_e5m2": "*fp8e5",
+    "fp8_e4m3fnuz": "*fp8e4b8",
+    "fp8_e5m2fnuz": "*fp8e5b16",
+}
 
 
 def usage(problem: Problem, config: Config, device: Device) -> Usage:
@@ -42,7 +47,7 @@ def usage(problem: Problem, config: Config, device: Device) -> Usage:
     except (triton.TritonError, RuntimeError, AssertionError) as error:
         raise InputError(f"Triton refused {config}: {str(error).strip().splitlines()[-1]}") from None
     if device.is_amd:
-        return amd_usage(compiled.asm["amdgcn"])._replace(shared_bytes=compiled.metadata.shared)
+        return Usage.from_amdgcn(compiled.asm["amdgcn"])._replace(shared_bytes=compiled.metadata.shared)
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(compiled.asm["cubin"])
         cubin.flush()

@@ -15,10 +15,11 @@ from ..config import Config
 from ..device import Device, DeviceLike, get_device
 from ..errors import InputError
 from ..files import PathLike
-from ..formats.triton_config import from_meta, to_meta
+from ..formats.triton.meta import from_meta, to_meta
 from ..kernels import own_kernel_name
+from ..model.file import ModelLike, opened
 from ..problem import Gemm, whole_number
-from ..ranking import ModelLike, opened, rank
+from ..ranking import rank
 from .runtime import COMPILER, REFUSALS, device_of
 
 SPARES = 8  # further configs, in case the compiler refuses the leaders
@@ -119,10 +120,14 @@ class Tuned(KernelInterface):
         m, n, k = (named[name] or 1 for name in self.options.shape)  # an empty problem runs with any config
         trans_a, trans_b = self.options.trans_a, self.options.trans_b
         return Gemm(
-            m, n, k, dtype=str(a.dtype), batch=max(1, prod(b.shape[:-2])),
+            m,
+            n,
+            k,
+            dtype=str(a.dtype),
+            batch=max(1, prod(b.shape[:-2])),
             trans_a=_stored_transposed(a, m, k) if trans_a is None else trans_a,
             trans_b=_stored_transposed(b, k, n) if trans_b is None else trans_b,
-        )  # fmt: skip
+        )
 
     def _first_run(
         self, key: tuple[Any, ...], problem: Gemm, place: torch.device, args: Sequence[Any], kwargs: dict[str, Any]
@@ -150,10 +155,14 @@ class Tuned(KernelInterface):
     def _ranked(self, problem: Gemm, device: Device) -> list[Config]:
         options = self.options
         picks = rank(
-            problem, device, top=options.top_k + max(SPARES, len(self._given)), model=self._model,
-            candidates=None if options.configs is None else self._given, split_k=not self._borrows,
+            problem,
+            device,
+            top=options.top_k + max(SPARES, len(self._given)),
+            model=self._model,
+            candidates=None if options.configs is None else self._given,
+            split_k=not self._borrows,
             max_configs=options.max_configs,
-        )  # fmt: skip
+        )
         if picks[0].source == "heuristic":
             self._say(f"the seed heuristic picks: {picks[0].reason}")
         elif self._borrows:
@@ -216,12 +225,12 @@ class Tuned(KernelInterface):
         finally:
             reset()
         if options.record is not None:
-            from ..dataset import Case, Stamp
-            from ..formats.datasets import append_timings
+            from ..data.dataset import Metadata, Notes
+            from ..data.storage import append_timings
 
-            stamp = Stamp(self.__name__, COMPILER, tuner_chose=True)
+            metadata = Metadata(self.__name__, COMPILER, tuner_chose=True)
             append_timings(
-                options.record, stamp, [(Case(device, problem), config, us) for config, us in times_us.items()]
+                options.record, metadata, [(device, problem, config, us, Notes()) for config, us in times_us.items()]
             )
         ran = sorted((config for config in times_us if times_us[config] < inf), key=times_us.__getitem__)
         return ran + order[options.top_k :] or order

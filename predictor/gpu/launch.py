@@ -6,8 +6,8 @@ import torch
 
 from ..config import Config
 from ..errors import InputError
-from ..heuristics.schedule import ceil_div
 from ..problem import Gemm, Problem
+from ..seeds.schedule import ceil_div
 from . import kernels
 
 MAX_ELEMENTS = 2**31 - 2**10  # offsets are 32-bit, and `sum_slices` looks up to 512 past the end
@@ -16,13 +16,8 @@ MAX_BATCH = 65535  # the third axis of a grid
 
 def element_counts(problem: Problem) -> tuple[int, int, int]:
     """Of the two operands and the output."""
-    batch, m, n, k = problem.bmnk
-    a = (
-        batch * m * k
-        if isinstance(problem, Gemm)
-        else problem.batch * problem.in_h * problem.in_w * problem.in_channels
-    )
-    return a, batch * n * k, batch * m * n
+    gemm = problem.as_gemm
+    return gemm.a_elements, gemm.b_elements, gemm.out_elements
 
 
 def require_runnable(problem: Problem, split_k: int = 1) -> None:
@@ -33,7 +28,7 @@ def require_runnable(problem: Problem, split_k: int = 1) -> None:
         raise InputError(f"{problem}: the batch is over {MAX_BATCH:,}")
     if {problem.dtype, problem.out_dtype} & {"i8", "i32"}:
         raise InputError(f"{problem}: the kernels take floating-point types only")
-    if not isinstance(problem, Gemm) and (problem.groups > 1 or problem.layout != "nhwc"):
+    if problem.op == "conv2d" and problem.signature.layout != "nhwc":
         raise InputError(f"{problem}: the kernel takes NHWC convs with one group")
 
 
@@ -64,9 +59,13 @@ class Launch:
             self._run(kernels.sum_slices, self.sum_grid, (), (target, out, self.outputs, self.split_k), {})
 
     def _run(
-        self, kernel: Any, grid: tuple[int, ...], alignment: tuple[int, ...], arguments: tuple[Any, ...],
+        self,
+        kernel: Any,
+        grid: tuple[int, ...],
+        alignment: tuple[int, ...],
+        arguments: tuple[Any, ...],
         options: dict[str, Any],
-    ) -> None:  # fmt: skip
+    ) -> None:
         """Only the operands' alignment can differ between calls, so Triton's search for the binary is done once."""
         if (run := self._compiled.get(alignment)) is not None:
             run(*arguments)

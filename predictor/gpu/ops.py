@@ -12,8 +12,9 @@ import torch
 from .. import dtypes
 from ..config import Config
 from ..errors import InputError
+from ..model.file import ModelLike, opened
 from ..problem import Conv2d, Gemm, Problem
-from ..ranking import ModelLike, opened, rank
+from ..ranking import rank
 from .launch import Launch, require_runnable
 from .runtime import REFUSALS, TORCH_DTYPES, device_of
 
@@ -50,9 +51,13 @@ class _Plan:
 
 
 def matmul(
-    a: torch.Tensor, b: torch.Tensor, *, model: ModelLike | None = None, max_configs: int | None = None,
+    a: torch.Tensor,
+    b: torch.Tensor,
+    *,
+    model: ModelLike | None = None,
+    max_configs: int | None = None,
     config: Config | None = None,
-) -> torch.Tensor:  # fmt: skip
+) -> torch.Tensor:
     """`a @ b` with the predicted config, or with `config`. For `nn.Linear`, pass `x` and `weight.T`.
 
     `a` is [..., M, K], and `b` is [K, N] or has the same batch. Operands that are neither contiguous nor transposed
@@ -76,10 +81,17 @@ def matmul(
 
 
 def conv2d(
-    x: torch.Tensor, weight: torch.Tensor, *, stride: int | Sequence[int] = 1, padding: int | Sequence[int] = 0,
-    dilation: int | Sequence[int] = 1, groups: int = 1, model: ModelLike | None = None,
-    max_configs: int | None = None, config: Config | None = None,
-) -> torch.Tensor:  # fmt: skip
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    model: ModelLike | None = None,
+    max_configs: int | None = None,
+    config: Config | None = None,
+) -> torch.Tensor:
     """`torch.nn.functional.conv2d` with no bias. Tensors that are not channels-last are copied."""
     steps = (_pair("stride", stride), _pair("padding", padding), _pair("dilation", dilation), groups)
     plan = _plan_conv(
@@ -138,9 +150,16 @@ def _launches(
 
 @lru_cache(maxsize=16384)
 def _plan_matmul(
-    a_shape: torch.Size, a_strides: tuple[int, ...], b_shape: torch.Size, b_strides: tuple[int, ...],
-    a_dtype: torch.dtype, b_dtype: torch.dtype, a_place: torch.device, b_place: torch.device, *choice: Any,
-) -> _Plan:  # fmt: skip
+    a_shape: torch.Size,
+    a_strides: tuple[int, ...],
+    b_shape: torch.Size,
+    b_strides: tuple[int, ...],
+    a_dtype: torch.dtype,
+    b_dtype: torch.dtype,
+    a_place: torch.device,
+    b_place: torch.device,
+    *choice: Any,
+) -> _Plan:
     dtype = _common_dtype(a_dtype, b_dtype, a_place, b_place)
     if min(len(a_shape), len(b_shape)) < 2 or a_shape[-1] != b_shape[-2] or b_shape[:-2] not in ((), a_shape[:-2]):
         raise InputError(
@@ -162,9 +181,15 @@ def _plan_matmul(
 
 @lru_cache(maxsize=16384)
 def _plan_conv(
-    x_shape: torch.Size, w_shape: torch.Size, steps: tuple[Any, ...],
-    x_dtype: torch.dtype, w_dtype: torch.dtype, x_place: torch.device, w_place: torch.device, *choice: Any,
-) -> _Plan:  # fmt: skip
+    x_shape: torch.Size,
+    w_shape: torch.Size,
+    steps: tuple[Any, ...],
+    x_dtype: torch.dtype,
+    w_dtype: torch.dtype,
+    x_place: torch.device,
+    w_place: torch.device,
+    *choice: Any,
+) -> _Plan:
     dtype, (stride, padding, dilation, groups) = _common_dtype(x_dtype, w_dtype, x_place, w_place), steps
     if groups != 1:
         raise InputError("grouped convs are not supported: use torch.nn.functional.conv2d")
@@ -173,10 +198,19 @@ def _plan_conv(
     if stride[0] != stride[1] or dilation[0] != dilation[1]:
         raise InputError("stride and dilation must each be the same in height and width")
     problem = Conv2d(
-        batch=x_shape[0], in_channels=x_shape[1], in_h=x_shape[2], in_w=x_shape[3],
-        out_channels=w_shape[0], filter_h=w_shape[2], filter_w=w_shape[3],
-        stride=stride[0], pad_h=padding[0], pad_w=padding[1], dilation=dilation[0], dtype=dtype,
-    )  # fmt: skip
+        batch=x_shape[0],
+        in_channels=x_shape[1],
+        in_h=x_shape[2],
+        in_w=x_shape[3],
+        out_channels=w_shape[0],
+        filter_h=w_shape[2],
+        filter_w=w_shape[3],
+        stride=stride[0],
+        pad_h=padding[0],
+        pad_w=padding[1],
+        dilation=dilation[0],
+        dtype=dtype,
+    )
     filters, height, width = problem.out_channels, problem.out_h, problem.out_w
     shape, strides = (problem.batch, filters, height, width), (height * width * filters, 1, width * filters, filters)
     return _Plan(_launches(problem, x_place, *choice), shape, strides, TORCH_DTYPES[problem.out_dtype])

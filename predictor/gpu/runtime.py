@@ -14,10 +14,14 @@ from ..errors import InputError
 REFUSALS = (OutOfResources, PTXASError, CompileTimeAssertionFailure)  # of one config, where another may work
 COMPILER = f"triton {triton.__version__}, torch {torch.__version__}"
 TORCH_DTYPES = {
-    "bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32,
-    "fp8_e4m3": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2,
-    "fp8_e4m3fnuz": torch.float8_e4m3fnuz, "fp8_e5m2fnuz": torch.float8_e5m2fnuz,
-}  # fmt: skip
+    "bf16": torch.bfloat16,
+    "f16": torch.float16,
+    "f32": torch.float32,
+    "fp8_e4m3": torch.float8_e4m3fn,
+    "fp8_e5m2": torch.float8_e5m2,
+    "fp8_e4m3fnuz": torch.float8_e4m3fnuz,
+    "fp8_e5m2fnuz": torch.float8_e5m2fnuz,
+}
 
 
 @cache
@@ -39,6 +43,10 @@ def device_of(place: torch.device) -> Device:
     arch = f"sm_{facts.major}{facts.minor}"
     relative = get_device(arch if arch in ("sm_80", "sm_90") else "sm_89" if arch != "sm_86" else "sm_80")
     return replace(
-        relative, **own, arch=arch, units=facts.multi_processor_count,
-        shared_bytes=facts.shared_memory_per_block_optin, shared_bytes_per_unit=facts.shared_memory_per_multiprocessor,
-    )  # fmt: skip
+        relative,
+        **own,
+        arch=arch,
+        units=facts.multi_processor_count,
+        shared_bytes=facts.shared_memory_per_block_optin,
+        shared_bytes_per_unit=facts.shared_memory_per_multiprocessor,
+    )

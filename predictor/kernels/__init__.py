@@ -15,10 +15,12 @@ BUILT_IN: dict[str, Kernel] = {
 }
 
 
-@cache
+_own_kernel = cache(Triton)
+
+
 def get_kernel(name: str) -> Kernel:
     """Any name that is not built in is a user's own Triton kernel."""
-    return BUILT_IN.get(name) or Triton(name)
+    return BUILT_IN.get(name) or _own_kernel(name)
 
 
 def own_kernel_name(function_name: str) -> str:

@@ -1,31 +1,37 @@
-"""What every kernel owns: its config space, its limits and its heuristic."""
+"""What every kernel owns: its config space, its limits, its time estimate and its heuristic."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from .. import dtypes
-from ..config import Config
+from ..config import FIELDS, Config
 from ..device import Device
 from ..errors import InputError
-from ..heuristics.seeds import Heuristic
 from ..limits import Check, accumulators_per_lane, register_cap, resource_checks
-from ..problem import Problem, Traits
+from ..problem import Problem, Signature
+from ..seeds.table import Heuristic
+from .tiling import Estimate, Facts, Tiles, Tiling, Value, generic_estimate
 
 
 class Kernel:
-    """Who runs a config. The limits depend on a problem only through its traits, so that they can be cached."""
+    """Who runs a config. The limits depend on a problem only through its signature, so that they can be cached."""
 
     name: str
     ops: tuple[str, ...] = ("gemm", "conv2d")
     knobs: tuple[str, ...] | None = ()  # None: whichever the data has
     has_stages = True
     has_heuristic = True
-    splits_only_when_idle = False  # whether `features.drop_useless_splits` bounds its space
+    # In a table of winners, what a config earns for sharing with the winner: block_m and block_n; then block_k too;
+    # then its subgroups and stages too; then everything.
+    partial_credit = (0.35, 0.1, 0.45, 0.1)
 
-    def traits(self, problem: Problem) -> Traits:
-        return problem.traits._replace(unaligned="")  # only Triton compiles other code for unaligned sizes
+    def knobs_with(self, others: Sequence[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*(self.knobs or ()), *others]))
+
+    def signature(self, problem: Problem) -> Signature:
+        return problem.signature._replace(unaligned="")  # only Triton compiles other code for unaligned sizes
 
     def require(self, problem: Problem, device: Device) -> None:
         """Refuse a problem for which no config can exist."""
@@ -42,26 +48,34 @@ class Kernel:
     def runs(self, dtype: str, device: Device) -> bool:
         return bool(device.instructions(dtype))
 
-    def checks(self, traits: Traits, config: Config, device: Device) -> Iterator[Check]:
+    def checks(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
         """Every hard limit."""
-        yield from self.rules(traits, config, device)
-        yield from resource_checks(config, device, self.shared_bytes(traits, config, device))
+        yield from self.rules(signature, config, device)
+        yield from resource_checks(config, device, self.shared_bytes(signature, config, device))
 
-    def is_legal(self, traits: Traits, config: Config, device: Device) -> bool:
-        return all(check.passed for check in self.checks(traits, config, device))
+    def is_legal(self, signature: Signature, config: Config, device: Device) -> bool:
+        return all(check.passed for check in self.checks(signature, config, device))
 
-    def rules(self, traits: Traits, config: Config, device: Device) -> Iterator[Check]:
+    def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
         """The kernel's own limits: legal tile and instruction shapes."""
         return iter(())
 
-    def shared_bytes(self, traits: Traits, config: Config, device: Device) -> int:
-        return (config.block_m + config.block_n) * config.block_k * element_bytes(traits)
+    def shared_bytes(self, signature: Signature, config: Config, device: Device) -> int:
+        return (config.block_m + config.block_n) * config.block_k * element_bytes(signature)
 
-    def registers(self, traits: Traits, config: Config, device: Device) -> float:
+    def registers(self, signature: Signature, config: Config, device: Device) -> float:
         """An estimate for the features, never a limit."""
         return accumulators_per_lane(config, device.subgroup_size) + 64
 
-    def space(self, traits: Traits, device: Device) -> Sequence[Config]:
+    def estimate(self, facts: Facts, tiles: Tiles, tiling: Tiling) -> Estimate:
+        """A formula for a rough time, which a model calibrates."""
+        return generic_estimate(facts, tiles, tiling)
+
+    def suits(self, facts: Facts, tiles: Tiles) -> Value:
+        """A formula for which configs of its space are worth a look on this problem. It is no limit."""
+        return tiles.split_k > 0
+
+    def space(self, signature: Signature, device: Device) -> Sequence[Config]:
         """The configs that the heuristic chooses among. With none, its proposal stands alone."""
         return ()
 
@@ -72,55 +86,62 @@ class Kernel:
         if heuristic != "seeds":
             raise InputError(f"the {self.name} kernel takes no seed table: its one heuristic is called seeds")
 
-    def costs(self, problem: Problem, device: Device, heuristic: Heuristic, pool: "Pool") -> np.ndarray:
-        """The heuristic's order over a pool, lowest first: by default, the distance from its proposal."""
-        return distances(pool.coordinates, self.propose(problem, device, heuristic))
+    def costs(self, problem: Problem, device: Device, heuristic: Heuristic, candidates: "Candidates") -> np.ndarray:
+        """The heuristic's order, lowest first: by default, the distance from its proposal."""
+        return distances(candidates.points, self.propose(problem, device, heuristic))
 
 
-class Pool:
-    """Candidates for one kind of problem on one device, with the limits applied."""
+def tiles_table(
+    kernel: Kernel, signature: Signature, device: Device, configs: Sequence[Config], knobs: tuple[str, ...]
+) -> np.ndarray:
+    """A row for each config, which `Tiles.from_table` names."""
+    rows = [
+        (
+            *config.numbers,
+            kernel.shared_bytes(signature, config, device),
+            min(kernel.registers(signature, config, device), register_cap(device, config.num_warps)),
+            *(config.knobs.get(knob, 0) for knob in knobs),
+        )
+        for config in configs
+    ]
+    return np.array(rows, float).reshape(len(rows), Tiles.columns(knobs))
+
+
+class Candidates:
+    """Those of the offered configs that pass the hard limits, for one signature on one device."""
 
     def __init__(
-        self, kernel: Kernel, traits: Traits, device: Device, configs: Sequence[Config],
-        knobs: Sequence[str] = (), members: Sequence[int] | np.ndarray | None = None,
-    ) -> None:  # fmt: skip
-        self.configs = configs
-        self.members = np.arange(len(configs)) if members is None else np.array(members, np.int64)
-        self.legal = np.zeros(len(configs), np.bool_)
-        self.matrix = np.ones((len(configs), 8 + len(knobs)))  # as `features.of_configs` reads it
-        for index in self.members:
-            config = configs[index]
-            self.legal[index] = kernel.is_legal(traits, config, device)
-            self.matrix[index] = (
-                *numbers(config),
-                kernel.shared_bytes(traits, config, device),
-                min(kernel.registers(traits, config, device), register_cap(device, config.num_warps)),
-                *(config.knobs.get(knob, 0) for knob in knobs),
-            )
-        self.coordinates = coordinates(self.matrix[:, :6])
+        self, kernel: Kernel, signature: Signature, device: Device, offered: Sequence[Config], knobs: Sequence[str] = ()
+    ) -> None:
+        """`knobs` are those that `tiles` is to have, beside the kernel's own."""
+        self.offered = offered
+        self.places = np.flatnonzero([kernel.is_legal(signature, config, device) for config in offered])
+        self.configs = [offered[place] for place in self.places.tolist()]
+        self.table = tiles_table(kernel, signature, device, self.configs, kernel.knobs_with(knobs))
+        self.tiles = Tiles.from_table(self.table.T, kernel.knobs_with(knobs))
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return as_points(self.table[:, : len(FIELDS)])
 
 
 @lru_cache(maxsize=256)
-def space_pool(kernel: Kernel, traits: Traits, device: Device) -> Pool:
-    return Pool(kernel, traits, device, kernel.space(traits, device))
+def space_candidates(kernel: Kernel, signature: Signature, device: Device) -> Candidates:
+    return Candidates(kernel, signature, device, kernel.space(signature, device))
 
 
-def element_bytes(traits: Traits) -> int:
-    return dtypes.BYTES.get(traits.dtype, 1)
+def element_bytes(signature: Signature) -> int:
+    return dtypes.BYTES.get(signature.dtype, 1)
 
 
-def numbers(config: Config) -> tuple[int, ...]:
-    return config.block_m, config.block_n, config.block_k, config.num_warps, config.num_stages or 0, config.split_k
-
-
-# A doubled tile side matters most and a doubled pipeline least. No two are equal, so that ties are rare.
+# For each of FIELDS. A doubled tile side matters most and a doubled pipeline least. No two are equal, so ties are rare.
 _WEIGHTS = np.array([4.1, 4.0, 1.5, 1.2, 1.0, 2.0])
 
 
-def coordinates(matrix: np.ndarray) -> np.ndarray:
-    """Rows of `numbers` as points, one a column, whose distance says how different the configs are."""
-    return np.ascontiguousarray((np.log2(np.maximum(matrix, 0.5)) * _WEIGHTS).T)
+def as_points(numbers: np.ndarray) -> np.ndarray:
+    """Rows of `Config.numbers` as points, one a column, whose distance says how different the configs are."""
+    return np.ascontiguousarray((np.log2(np.maximum(numbers, 0.5)) * _WEIGHTS).T)
 
 
 def distances(points: np.ndarray, target: Config) -> np.ndarray:
-    return np.abs(points - coordinates(np.array([numbers(target)]))).sum(axis=0)
+    return np.abs(points - as_points(np.array([target.numbers]))).sum(axis=0)

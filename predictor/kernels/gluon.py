@@ -13,11 +13,11 @@ from .. import dtypes
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
-from ..features import MEMORY_LATENCY_US, describe, roofline
-from ..heuristics.seeds import Heuristic
 from ..limits import Check, is_power_of_two
-from ..problem import Gemm, Problem, Traits
-from .base import Kernel, Pool
+from ..problem import Problem, Signature
+from ..seeds.table import Heuristic
+from .base import Candidates, Kernel
+from .tiling import MEMORY_LATENCY_US, Facts
 
 BLOCK_K = 128  # four slices of the 16x16x32 instruction
 L2_OVER_MEMORY = 2.0  # assumed ratio of their bandwidths
@@ -34,11 +34,11 @@ class Gluon(Kernel):
     def require(self, problem: Problem, device: Device) -> None:
         if device.arch != "gfx1250":
             raise InputError(f"the gluon kernel runs on gfx1250 only, not on {device}")
-        if isinstance(problem, Gemm) and problem.trans_a:
+        if problem.layout.startswith("a.T"):
             raise InputError("the gluon kernel does not take a transposed A")
         super().require(problem, device)
 
-    def rules(self, traits: Traits, config: Config, device: Device) -> Iterator[Check]:
+    def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
         sides = config.block_m, config.block_n
         yield Check(
             "tile shape",
@@ -52,28 +52,27 @@ class Gluon(Kernel):
         distance = config.knobs.get("l2_prefetch_distance", 0)
         yield Check("L2 prefetch", 0 <= distance <= 5, f"{distance} iterations", "0 to 5")
 
-    def shared_bytes(self, traits: Traits, config: Config, device: Device) -> int:
+    def shared_bytes(self, signature: Signature, config: Config, device: Device) -> int:
         """Rows are padded against bank conflicts, except the last of each operand."""
         a = config.block_m * (config.block_k + 8)
-        if traits.layout.endswith("b.T"):
+        if signature.layout.endswith("b.T"):
             return 2 * (config.num_stages or 0) * (a + config.block_n * (config.block_k + 8)) - 32
         return 2 * (config.num_stages or 0) * (a + config.block_k * (config.block_n + 16)) - 48
 
-    def space(self, traits: Traits, device: Device) -> Sequence[Config]:
+    def space(self, signature: Signature, device: Device) -> Sequence[Config]:
         sides = (32, 64, 128, 256)
         return [Config(m, n, BLOCK_K, 4, buffers) for buffers, m, n in product((2, 3, 4), sides, sides)]
 
-    def costs(self, problem: Problem, device: Device, heuristic: Heuristic, pool: Pool) -> np.ndarray:
+    def costs(self, problem: Problem, device: Device, heuristic: Heuristic, candidates: Candidates) -> np.ndarray:
         """Estimated microseconds. Ties go to fewer buffers, which come first in the space."""
         self.require_own(heuristic)
-        (batch, m, n, k), (block_m, block_n, block_k, _, buffers) = problem.bmnk, pool.matrix[:, :5].T
+        (batch, m, n, k), tiles = problem.bmnk, candidates.tiles
+        block_m, block_n, block_k, buffers = tiles.block_m, tiles.block_n, tiles.block_k, tiles.num_stages
         steps = np.ceil(k / block_k)
         rounds = np.ceil(batch * np.ceil(m / block_m) * np.ceil(n / block_n) / device.units)
         compute_us = block_m * block_n * block_k / (device.peak_tflops(problem.dtype) * 5e5 / device.units)
         load_us = (block_m + block_n) * block_k * 2 / (L2_OVER_MEMORY * device.bandwidth_tb_s * 1e6 / device.units)
         # An iteration stalls if the `buffers - 1` iterations since a load was issued have not covered it.
         iteration_us = np.max([compute_us, load_us, (MEMORY_LATENCY_US + load_us) / np.maximum(buffers - 1, 1)], axis=0)
-        total_us = (
-            rounds * (MEMORY_LATENCY_US + load_us + steps * iteration_us) + roofline(describe(problem, device))[1]
-        )
+        total_us = rounds * (MEMORY_LATENCY_US + load_us + steps * iteration_us) + Facts.of(problem, device).memory_us
         return np.where((buffers > 2) & (buffers > steps), 2 * total_us.max(), total_us)  # the ring would never fill

@@ -11,10 +11,10 @@ from .. import dtypes
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
-from ..heuristics.schedule import Contraction, Instruction, Schedule, deduce, shrink
-from ..heuristics.seeds import Heuristic, SeedTable, get_table, iree_table_name
 from ..limits import Check
-from ..problem import Gemm, Problem, Traits
+from ..problem import Gemm, Problem, Signature
+from ..seeds.schedule import Contraction, Instruction, Schedule, deduce, shrink
+from ..seeds.table import Heuristic, SeedTable, get_table, iree_table_name
 from .base import Kernel
 
 GEMM_KNOBS = ("mma_mn", "mma_k", "subgroups_m", "subgroups_n")
@@ -31,7 +31,7 @@ def instructions(family: str, device: Device, is_bf16: bool = False) -> list[Ins
 
 def is_contraction(problem: Problem) -> bool:
     """IREE rewrites a 1x1 conv as a GEMM."""
-    return isinstance(problem, Gemm) or problem.filter_h == problem.filter_w == 1
+    return problem.as_gemm.taps == 1
 
 
 def pixel_loops(problem: Problem) -> dict[str, int]:
@@ -51,13 +51,10 @@ def _filters_lead(problem: Problem) -> bool:
 
 
 def _contraction(problem: Problem) -> Contraction:
-    batch, _, n, k = problem.bmnk
+    gemm, (batch, _, n, k) = problem.as_gemm, problem.bmnk
     pixels = tuple(pixel_loops(problem).values())
     m_side, n_side = ((n,), pixels) if _filters_lead(problem) else (pixels, (n,))
-    if isinstance(problem, Gemm):
-        layout = problem.trans_a, problem.trans_b
-    else:
-        layout = problem.layout == "nchw" and is_contraction(problem), True
+    layout = gemm.trans_a and is_contraction(problem), gemm.trans_b
     op = "gemm" if is_contraction(problem) else "conv2d"
     return Contraction(op, m_side, n_side, k, 8 * dtypes.BYTES[problem.dtype], *layout, batch)
 
@@ -67,7 +64,7 @@ def to_config(problem: Problem, schedule: Schedule) -> Config:
     mn, k = schedule.instruction
     tiles, subgroups = (dict(zip(pixel_loops(problem), values)) for values in (pixels.workgroup(mn), pixels.subgroups))
     knobs = dict(zip(GEMM_KNOBS, (mn, k, subgroups["w"], filters.subgroups[0])))
-    if not isinstance(problem, Gemm):
+    if problem.op == "conv2d":
         knobs |= {f"tile_{loop}": tiles.get(loop, 1) for loop in ("batch", "h", "w")}
         knobs |= {f"subgroups_{loop}": subgroups.get(loop, 1) for loop in ("batch", "h")}
     sides = prod(tiles.values()), filters.workgroup(mn)[0], schedule.k_tiles * k
@@ -81,13 +78,15 @@ class Iree(Kernel):
     def runs(self, dtype: str, device: Device) -> bool:
         return device.is_amd and super().runs(dtype, device)
 
-    def rules(self, traits: Traits, config: Config, device: Device) -> Iterator[Check]:
+    def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
         knob = config.knobs.get
         if missing := [name for name in GEMM_KNOBS if name not in config.knobs]:
             yield Check("knobs", False, ", ".join(missing), "a config that sets them")
             return
         known = {
-            one for is_bf16 in (False, traits.dtype == "f16") for one in instructions(traits.dtype, device, is_bf16)
+            one
+            for is_bf16 in (False, signature.dtype == "f16")
+            for one in instructions(signature.dtype, device, is_bf16)
         }
         mn, k = knob("mma_mn", 0), knob("mma_k", 0)
         yield Check(
@@ -103,8 +102,8 @@ class Iree(Kernel):
             "tile shape",
             prod(tiles[:3]) == config.block_m
             and all(step > 0 and tile > 0 and tile % step == 0 for tile, step in zip((*tiles, config.block_k), steps)),
-            "x".join(map(str, (*tiles, config.block_k)[2 * (traits.op == "gemm") :])),
-            "a multiple of " + "x".join(map(str, steps[2 * (traits.op == "gemm") :])),
+            "x".join(map(str, (*tiles, config.block_k)[2 * (signature.op == "gemm") :])),
+            "a multiple of " + "x".join(map(str, steps[2 * (signature.op == "gemm") :])),
         )
         yield Check("subgroups", prod(counts) == config.num_warps, str(config.num_warps), f"the knobs' {prod(counts)}")
         yield Check("split-K", config.split_k == 1, str(config.split_k), "1")
@@ -134,6 +133,6 @@ class Iree(Kernel):
         schedule = self.schedule(problem, device, table) or self.schedule(problem, device, table, least=16)
         if schedule is None:
             raise InputError(f"IREE's heuristic finds no schedule for {problem} on {device}")
-        while not self.is_legal(self.traits(problem), to_config(problem, schedule), device) and shrink(schedule):
+        while not self.is_legal(self.signature(problem), to_config(problem, schedule), device) and shrink(schedule):
             pass  # IREE has no register rule
         return to_config(problem, schedule)

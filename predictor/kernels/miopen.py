@@ -12,6 +12,7 @@ class Miopen(Kernel):
     ops = ("conv2d",)
     has_stages = False
     has_heuristic = False
+    partial_credit = (0.0, 0.0, 0.8, 0.2)  # block_k goes with the dtype, so a tile without it is no nearer
 
     def runs(self, dtype: str, device: Device) -> bool:
         return device.arch.startswith("gfx9") and dtype in ("f16", "bf16", "f32")

@@ -10,11 +10,10 @@ from tqdm import tqdm
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
-from ..features import PROGRAMS_PER_UNIT_WORTH_SPLITTING
 from ..kernels import get_kernel
-from ..kernels.triton import Triton
+from ..kernels.triton import PROGRAMS_PER_UNIT_WORTH_SPLITTING, Triton
 from ..model import Model
-from ..problem import Traits
+from ..problem import Signature
 from .distilling import ALIGNED_TO, SIZES, TILES, Node, distill
 
 LEAVES = {"gemm": 5600, "conv2d": 3600}  # together, under 200 KB
@@ -77,16 +76,20 @@ class _Tables:
     def add_model(self, model: Model, device: Device, scale: float, progress: bool) -> list[int]:
         """The root for each dtype, layout and alignment; -1 where the model has nothing within the limits."""
         op, kernel, trees = model.header.op, get_kernel(model.header.kernel), {}
-        kinds = [kind for kind in model.spaces if kind.layout in LAYOUTS[op]]
+        seen = [signature for signature in model.candidates if signature.layout in LAYOUTS[op]]
         # Aligned problems are the common ones, and have the most configs to choose among.
-        shares = [1 if kind.unaligned else 3 for kind in kinds]
-        for kind, share in zip(tqdm(kinds, f"distilling {op}", disable=not progress, leave=False), shares):
+        shares = [1 if signature.unaligned else 3 for signature in seen]
+        for signature, share in zip(tqdm(seen, f"distilling {op}", disable=not progress, leave=False), shares):
             leaves = max(2, round(scale * LEAVES[op] * share / sum(shares)))
-            trees[kind] = len(self.nodes), self.add(distill(model, device, kind, leaves))
+            trees[signature] = len(self.nodes), self.add(distill(model, device, signature, leaves))
         roots = []
-        for traits in (Traits(op, *rest) for rest in product(DTYPES, LAYOUTS[op], ALIGNMENTS)):
-            root, used = (-1, set()) if model.unseen_trait(traits) else trees.get(model.kind(traits), (-1, set()))
-            roots.append(root if all(kernel.is_legal(traits, config, device) for config in used) else -1)
+        for signature in (Signature(op, *rest) for rest in product(DTYPES, LAYOUTS[op], ALIGNMENTS)):
+            root, used = (
+                (-1, set())
+                if model.never_saw(signature)
+                else trees.get(model.closest_signature(signature), (-1, set()))
+            )
+            roots.append(root if all(kernel.is_legal(signature, config, device) for config in used) else -1)
         return roots
 
 
@@ -101,7 +104,7 @@ def c_header(models: Sequence[Model], device: Device, scale: float = 1.0, progre
         raise InputError(f"there is no shipped model for {device}: pass --model")
     tables, knobs = _Tables(), list(dict.fromkeys(knob for model in models for knob in model.header.knobs))
     roots = {model.header.op: tables.add_model(model, device, scale, progress) for model in models}
-    rows = ([*list(c.as_dict().values())[:6], *(c.knobs.get(knob, 0) for knob in knobs)] for c in tables.configs)
+    rows = ([*c.numbers, *(c.knobs.get(knob, 0) for knob in knobs)] for c in tables.configs)
     features, thresholds, links = zip(*tables.nodes)
     programs = ", ".join(f"batch * tp_tiles(m, {rows}) * tp_tiles(n, {columns})" for rows, columns in TILES)
     data = [

@@ -1,128 +1,130 @@
-"""Fitting the network of `calibration`, with AdamW, to the ratios between the times of one problem."""
+"""Fitting the calibrating network to the ratios between the times of one problem."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 import numpy as np
-from numba import njit
-from threadpoolctl import threadpool_limits
-from tqdm import trange
+from scipy.special import softmax
 
-from .. import features
-from ..calibration import SUM_TIME, Network, activate, encode, levels
-from ..dataset import Dataset
-from ..kernels.base import Pool
-from ..ranking import SHARPNESS
-from .targets import merits
+from ..model.features import LOG_ESTIMATE
+from ..model.network import Network, encode, gate
+from .examples import Examples
+from .optimizers import AdamW, Muon
 
-UNITS = 128
+UNITS = (128, 64)
 PROBLEMS_PER_BATCH, CONFIGS_PER_PROBLEM = 24, 32
-BATCHES_PER_PROBLEM = 10  # with more, it learns a small dataset by heart
-LEARNING_RATE, WARM_UP_BATCHES, WEIGHT_DECAY = 5e-3, 200, 0.1
-OUTPUT_SCALE = 0.3  # about the error of `sum_time`, in log time
+BATCHES_PER_PROBLEM = 7  # with more, it learns a small dataset by heart
+WARM_UP_BATCHES = 100
+OUTPUT_SCALE = 0.3  # about the error of a kernel's estimate, in log time
 NOISE = 0.02  # an error below this counts squared, and one above it by its size
-FEW_LEVELS = 10  # a feature with no more, such as a tile side, also gets a step between each two
-_f = np.float32
+TEMPERATURE = 0.03  # in log time: configs this near the best have a real chance to be picked
+FEW_VALUES = 10  # a feature with no more, such as a tile side, also gets a step between each two
+
+Batch = tuple[np.ndarray, np.ndarray]  # features [feature, row], and the rows' log efficiencies [problem, config]
 
 
 class _Sampler:
-    """Draws problems, and some configs of each. The features of all rows at once would take gigabytes."""
+    """Draws problems, and some configs of each."""
 
-    def __init__(
-        self, dataset: Dataset, facts: Sequence[np.ndarray], pools: Sequence[Pool], kinds: Sequence[int], seed: int
-    ) -> None:
-        self.random, self._problems = np.random.default_rng(seed), []
-        for sweep, one, pool in zip(dataset.sweeps, facts, pools):
-            configs, merit = merits(dataset, sweep)
-            efficiency = merit ** (1 / SHARPNESS)
-            odds = np.cumsum((efficiency**6 + 0.01) * (efficiency > 0))  # the near-winners matter most
-            self._problems.append((one, features.of_shape(one), pool.matrix, configs, efficiency, odds))
-        self._odds = np.cumsum(np.bincount(kinds)[kinds] ** -0.5)  # rare kinds of problem are drawn more often
+    def __init__(self, examples: Examples, sweeps: np.ndarray, random: np.random.Generator) -> None:
+        self._examples, self._sweeps, self._random = examples, sweeps, random
+        counts = Counter(examples.signatures[sweep] for sweep in sweeps)
+        odds = np.array([counts[examples.signatures[sweep]] for sweep in sweeps]) ** -0.5  # favours rare signatures
+        self._chances = odds / odds.sum()
+        # All sweeps' configs in one list. The running odds of the i-th sweep's go from i to i + 1.
+        configs, efficiencies = zip(*map(examples.targets, sweeps))
+        running = [np.cumsum((one**4 + 0.01) * (one > 0)) for one in efficiencies]  # the near-winners matter most
+        self._running = np.concatenate([place + odds / odds[-1] for place, odds in enumerate(running)])
+        self._configs, self._efficiencies = np.concatenate(configs), np.concatenate(efficiencies)
 
-    def _pick(self, odds: np.ndarray, count: int) -> np.ndarray:
-        return odds.searchsorted(self.random.random(count) * odds[-1], side="right")
+    def draw(self, problems: int) -> Batch:
+        places = self._random.choice(len(self._sweeps), (problems, 1), p=self._chances)
+        within = np.sort(self._random.uniform(0, 1 - 1e-9, (problems, CONFIGS_PER_PROBLEM)))
+        rows = self._running.searchsorted(places + within, side="right")
+        sweeps = self._sweeps[places].repeat(CONFIGS_PER_PROBLEM)
+        features = self._examples.features(sweeps, self._configs[rows.ravel()])
+        return features, np.log(self._efficiencies[rows], dtype=np.float32)
 
-    def draw(self, problems: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rows of `levels`, and the correction that each needs, give or take a constant for each problem."""
-        rows, wanted = [], []
-        for number in self._pick(self._odds, problems):
-            facts, shape, matrix, configs, efficiency, odds = self._problems[number]
-            places = self._pick(odds, CONFIGS_PER_PROBLEM)
-            columns = features.of_configs(facts, matrix, configs[places])
-            rows.append(levels(shape, columns))
-            wanted.append(efficiency[places] * columns[SUM_TIME])
-        return np.vstack(rows), -np.log(wanted, dtype=_f)
+    def batches(self, at_once: int = 10) -> Iterator[Batch]:
+        while True:
+            features, wanted = self.draw(at_once * PROBLEMS_PER_BATCH)
+            yield from zip(np.hsplit(features, at_once), np.vsplit(wanted, at_once))
 
 
 def _choose_inputs(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`Network.inputs` and `Network.steps`. A feature that never varies is left out."""
     inputs, steps = [], []
-    for column, values in enumerate(map(np.unique, sample.T)):
+    for feature, values in enumerate(map(np.unique, sample)):
         if values[-1] - values[0] > 1e-3:
-            own = [np.nan, *((values[1:] + values[:-1]) / 2 if 2 < len(values) <= FEW_LEVELS else ())]
-            inputs += [column] * len(own)
+            own = [np.nan, *((values[1:] + values[:-1]) / 2 if 2 < len(values) <= FEW_VALUES else ())]
+            inputs += [feature] * len(own)
             steps += own
-    return np.array(inputs, np.int32), np.array(steps, _f)
+    return np.array(inputs, np.int32), np.array(steps, np.float32)
 
 
-def _encoded(rows: np.ndarray, inputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    values = np.empty((len(rows), len(inputs)), _f)
-    encode(rows, inputs.astype(np.int64), steps, values)
-    return values
+def _loss_slopes(scores: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Of two losses, neither of which minds what a problem's configs have in common, since that changes no ranking.
 
-
-def _loss_slopes(errors: np.ndarray) -> np.ndarray:
-    """Of a Huber loss, after taking out what a problem's configs have in common, which changes no ranking."""
-    errors = errors - errors.mean(axis=1, keepdims=True)
+    A Huber loss makes every score a real estimate. The cross-entropy of who wins spends the rest on the leaders.
+    """
+    errors = scores - wanted
+    errors -= errors.mean(axis=1, keepdims=True)
     errors -= np.average(errors, axis=1, weights=1 / np.hypot(errors, NOISE), keepdims=True)
-    slopes = errors / np.hypot(errors, NOISE)
-    return (slopes - slopes.mean(axis=1, keepdims=True)).ravel() / errors.size
+    huber = errors / np.hypot(errors, NOISE)
+    huber -= huber.mean(axis=1, keepdims=True)
+    # The floor avoids subnormal numbers, which are slow.
+    ours, theirs = (softmax(one / TEMPERATURE, axis=1).clip(1e-9) for one in (scores, wanted))
+    return (huber / errors.size + (ours - theirs) / len(errors)).ravel()
 
 
-def _gradients(parameters: list[np.ndarray], values: np.ndarray, wanted: np.ndarray) -> list[np.ndarray]:
-    first, second, last, biases = parameters
-    lower_slopes, upper_slopes = np.empty((2, len(values), UNITS), _f)
-    activate(lower := values @ first, biases[0], lower_slopes)
-    activate(upper := lower @ second, biases[1], upper_slopes)
-    slopes = _loss_slopes(OUTPUT_SCALE * (upper @ last).reshape(wanted.shape) - wanted)
-    upper_slopes *= np.outer(slopes, last)
-    lower_slopes *= upper_slopes @ second.T
-    of_biases = np.array([lower_slopes.sum(axis=0), upper_slopes.sum(axis=0)])
-    return [values.T @ lower_slopes, lower.T @ upper_slopes, slopes @ upper, of_biases]
+def _layer(weights: np.ndarray, biases: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Its outputs, and their slopes."""
+    sums = weights.T @ values
+    sums += biases[:, None]
+    gates = gate(sums)
+    return sums * gates, gates + (4 * gates - 2) * gates * (1 - gates)
 
 
-@njit(cache=True, error_model="numpy")
-def _adamw(weights: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rate: float, batch: int) -> None:
-    unbias = _f(1 / (1 - 0.99**batch))
-    for i in range(len(weights)):
-        mean = moments[0, i] = _f(0.9) * moments[0, i] + _f(0.1) * gradient[i]
-        square = moments[1, i] = _f(0.99) * moments[1, i] + _f(0.01) * gradient[i] * gradient[i]
-        weights[i] -= _f(rate) * (mean / (np.sqrt(square * unbias) + _f(1e-8)) + _f(WEIGHT_DECAY) * weights[i])
+def _gradients(
+    parameters: list[np.ndarray], values: np.ndarray, log_estimates: np.ndarray, wanted: np.ndarray
+) -> list[np.ndarray]:
+    """In the order of `parameters`, and but for the factor OUTPUT_SCALE, which no optimizer here would notice."""
+    first, first_biases, second, second_biases, last = parameters
+    lower, lower_slopes = _layer(first, first_biases, values)
+    upper, upper_slopes = _layer(second, second_biases, lower)
+    scores = -(log_estimates + OUTPUT_SCALE * (last @ upper))
+    slopes = -_loss_slopes(scores.reshape(wanted.shape), wanted)
+    upper_slopes *= np.outer(last, slopes)
+    lower_slopes *= second @ upper_slopes
+    of_first = [values @ lower_slopes.T, lower_slopes.sum(axis=1)]
+    of_second = [lower @ upper_slopes.T, upper_slopes.sum(axis=1)]
+    return [*of_first, *of_second, upper @ slopes]
 
 
 def fit_network(
-    dataset: Dataset, facts: Sequence[np.ndarray], pools: Sequence[Pool], kinds: Sequence[int], most_batches: int,
-    seed: int, progress: bool,
-) -> Network:  # fmt: skip
-    """For each sweep: its `features.describe`, its pool, and the number of its kind of problem."""
-    if dataset.stamp.winners_only:  # no times, so no units and no correction
-        return Network(np.zeros(0, np.int32), *(np.zeros(size, _f) for size in (0, (0, 0), (0, 0), 0, (2, 0))))
-    sampler, batches = _Sampler(dataset, facts, pools, kinds, seed), min(most_batches, BATCHES_PER_PROBLEM * len(facts))
-    sample = sampler.draw(min(1500, 10 * len(facts)))[0]
+    examples: Examples, sweeps: np.ndarray, batches: int, seed: int, advance: Callable[[], object]
+) -> Network:
+    """On those sweeps of the examples. `advance` is called after each batch."""
+    random = np.random.default_rng(seed)
+    sampler, estimate = _Sampler(examples, sweeps, random), examples.names.index(LOG_ESTIMATE)
+    sample = sampler.draw(min(1500, 10 * len(sweeps)))[0]
     inputs, steps = _choose_inputs(sample)
-    sample = _encoded(sample, inputs, steps)
-    mean, scale = sample.mean(axis=0), 1 / np.where(np.isnan(steps), sample.std(axis=0), _f(1))
+    sample = encode(sample, inputs, steps)
+    mean, scale = sample.mean(axis=1), 1 / np.where(np.isnan(steps), sample.std(axis=1), np.float32(1))
 
-    first, second = (sampler.random.standard_normal((size, UNITS), _f) / size**0.5 for size in (len(inputs), UNITS))
-    last, biases = np.zeros(UNITS, _f), np.zeros((2, UNITS), _f)
-    parameters = [first, second, last, biases]
-    moments = [np.zeros((2, weights.size), _f) for weights in parameters]
-    with threadpool_limits(1, "blas"):  # or rounding, and so the model, would depend on the number of cores
-        for batch in trange(1, batches + 1, desc="calibration", disable=not progress, mininterval=1, leave=False):
-            rows, wanted = sampler.draw(PROBLEMS_PER_BATCH)
-            gradients = _gradients(parameters, (_encoded(rows, inputs, steps) - mean) * scale, wanted)
-            rate = LEARNING_RATE * min(batch / WARM_UP_BATCHES, 1) * (1 - batch / batches)
-            for weights, gradient, pair in zip(parameters, gradients, moments):
-                _adamw(weights.ravel(), gradient.ravel(), pair, rate, batch)
-        first *= scale[:, None]
-        biases[0] -= mean @ first
-    return Network(inputs, steps, first, second, last * _f(OUTPUT_SCALE), biases)
+    shapes = (len(inputs), UNITS[0]), UNITS
+    first, second = (random.standard_normal(shape, np.float32) / shape[0] ** 0.5 for shape in shapes)
+    first_biases, second_biases, last = (np.zeros(size, np.float32) for size in (*UNITS, UNITS[1]))
+    parameters = [first, first_biases, second, second_biases, last]
+    optimizers = [Muon(weights) if weights.ndim == 2 else AdamW(weights) for weights in parameters]
+    for batch, (features, wanted) in zip(range(batches), sampler.batches()):
+        values = (encode(features, inputs, steps) - mean[:, None]) * scale[:, None]
+        gradients = _gradients(parameters, values, features[estimate], wanted)
+        for optimizer, gradient in zip(optimizers, gradients):
+            optimizer.step(gradient, pace=min((batch + 1) / WARM_UP_BATCHES, 1) * (1 - batch / batches))
+        advance()
+
+    # Fold the standardizing into the first layer.
+    first *= scale[:, None]
+    first_biases -= mean @ first
+    return Network(inputs, steps, first, first_biases, second, second_biases, last * OUTPUT_SCALE)

@@ -1,190 +1,217 @@
 """From a dataset to a model."""
 
 from collections import defaultdict
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from .. import __version__, features
-from ..calibration import all_features, all_names
-from ..dataset import Dataset
-from ..errors import InputError
+from .. import __version__
+from ..data.dataset import Dataset
+from ..data.labels import TIMINGS, WINNERS
+from ..errors import InputError, require_type
 from ..kernels import get_kernel
-from ..kernels.base import Pool
 from ..model import Header, Model
-from ..problem import Traits, whole_number
-from ..ranking import ModelLike, opened
-from ..shortlist import Forest, shortlist
+from ..model.compiled import compiled
+from ..model.features import LOG_ESTIMATE
+from ..model.file import ModelLike, opened
+from ..model.network import Network
+from ..model.parts import calibrated
+from ..model.shortlist import Forest
+from ..problem import Signature, whole_number
 from .adapting import adapt
-from .boosting import Recipe, Rows, bin_edges, fit_booster, read_trees, stacked, to_bins
+from .boosting import Boosting, Lesson, fit_booster, read_trees
 from .budget import FLOOR, greedy_order
-from .calibrating import fit_network
-from .forest import grow_forest
-from .targets import merit_matrix, merits
+from .calibrating import BATCHES_PER_PROBLEM, fit_network
+from .examples import Examples, target_matrix
+from .shortlisting import grow_forest, likings
 
 MIN_PROBLEMS = 10
-CROSS_FITS = 4
-BUDGET_ORDER = 256  # how many of each kind's candidates are ordered for `max_configs`
-QUICK = Recipe(trees=200, learning_rate=0.15, shortlist_size=32, other_rows=8, calibration_batches=3000)
-WINNERS = Recipe(trees=400, leaves=127, learning_rate=0.04, shortlist_size=48, other_rows=4)  # the trees work alone
+CROSS_FITS = 3
+BUDGET_ORDER = 256  # how many of each signature's candidates are ordered for `max_configs`
 
 
-def _check_trainable(dataset: Dataset) -> None:
-    cases = [sweep.case for sweep in dataset.sweeps]
-    if len(cases) < MIN_PROBLEMS:
-        raise InputError(f"too few problems to train on: {len(cases)} have a result, and {MIN_PROBLEMS} are needed")
-    for what, values in (("op", {c.problem.op for c in cases}), ("arch", {c.device.arch for c in cases})):
-        if len(values) > 1:
-            raise InputError(f"a model serves one {what}, but the data has {' and '.join(sorted(values))}")
+@dataclass(frozen=True)
+class Recipe:
+    shortlist_size: int
+    calibration_batches: int  # at most; 0 for no network
+    lesson_size: int  # the best of a problem's shortlist, which the trees learn from
+    other_configs: int  # and those drawn from outside it, so that users' own candidates rank sensibly too
+    boosting: Boosting
+
+
+_CORRECTING = Boosting(trees=64, leaves=31, max_depth=5, learning_rate=0.08, min_rows_per_leaf=100)
+_ALONE = Boosting(trees=400, leaves=127, learning_rate=0.04, min_rows_per_leaf=40, l2=5)
+RECIPES = {  # by the labels, and whether to be quick
+    (TIMINGS, False): Recipe(48, 10_000, 32, 4, _CORRECTING),
+    (TIMINGS, True): Recipe(48, 1500, 32, 4, _CORRECTING),
+    (WINNERS, False): Recipe(48, 0, 48, 4, _ALONE),
+    (WINNERS, True): Recipe(32, 0, 32, 8, replace(_ALONE, trees=200, leaves=63, learning_rate=0.15)),
+}
 
 
 def train(
-    dataset: Dataset, *, seed: int = 0, quick: bool = False, max_configs: int | None = None,
-    base: ModelLike | None = None, progress: bool = False,
-) -> Model:  # fmt: skip
+    dataset: Dataset,
+    *,
+    seed: int = 0,
+    quick: bool = False,
+    max_configs: int | None = None,
+    base: ModelLike | None = None,
+    progress: bool = False,
+) -> Model:
     """A model of all the dataset's problems. The same data and seed give the same model.
 
     `max_configs` holds it to the best set of so many configs. `base` is a model to adapt, in place of a new one.
     """
+    require_type("dataset", dataset, Dataset, "what load_dataset returns")
     dataset, seed = dataset.usable(), whole_number("seed", seed, least=0)
     _check_trainable(dataset)
-    if (base := opened(base)) is not None:
+    if (base := opened(base, "base")) is not None:
         if max_configs is not None:
             raise InputError("an adapted model keeps its base's configs: limit them when you predict")
         return adapt(base, dataset, seed, progress)
     if max_configs is not None:
         dataset = _within_budget(dataset, whole_number("max_configs", max_configs))
         _check_trainable(dataset)
-    return _fit(dataset, QUICK if quick else WINNERS if dataset.stamp.winners_only else Recipe(), seed, progress)
+    with threadpool_limits(1, "blas"):  # or rounding, and so the model, would depend on the number of cores
+        return fit(dataset, RECIPES[dataset.labels, bool(quick)], seed, progress)
+
+
+def _check_trainable(dataset: Dataset) -> None:
+    sweeps = dataset.sweeps
+    if len(sweeps) < MIN_PROBLEMS:
+        raise InputError(f"too few problems to train on: {len(sweeps)} have a result, and {MIN_PROBLEMS} are needed")
+    for what, values in (("op", {s.problem.op for s in sweeps}), ("arch", {s.device.arch for s in sweeps})):
+        if len(values) > 1:
+            raise InputError(f"a model serves one {what}, but the data has {' and '.join(sorted(values))}")
 
 
 def _within_budget(dataset: Dataset, count: int) -> Dataset:
-    members = np.unique(np.concatenate([sweep.configs[sweep.in_space] for sweep in dataset.sweeps]))
-    best = greedy_order(merit_matrix(dataset, FLOOR), members, dataset.matrix[:, 5] > 1, count)[:count]
+    candidates = np.unique(np.concatenate([sweep.configs[sweep.in_space] for sweep in dataset.sweeps]))
+    best = greedy_order(target_matrix(dataset, FLOOR), candidates, dataset.splits_k, count)[:count]
     sweeps = (sweep.only(np.isin(sweep.configs, best)) for sweep in dataset.sweeps)
     return dataset.subset(sweep for sweep in sweeps if len(sweep.configs)).usable()
 
 
-def _fit(dataset: Dataset, recipe: Recipe, seed: int, progress: bool) -> Model:
-    dataset, spaces = _with_candidates(dataset)
-    cases = [sweep.case for sweep in dataset.sweeps]
-    facts = [features.describe(case.problem, case.device) for case in cases]
-    shapes = np.array([features.of_shape(one) for one in facts])
-    groups = np.array([dataset.group(case.problem) for case in cases], np.uint32)
-    votes = merit_matrix(dataset, floor=0.3).power(2 if dataset.stamp.winners_only else 4)
-    kinds = [list(spaces).index(get_kernel(dataset.stamp.kernel).traits(case.problem)) for case in cases]
-    pools = _pools(dataset)
-    network = fit_network(dataset, facts, pools, kinds, recipe.calibration_batches, seed, progress)
-    every_feature = np.arange(len(all_names(dataset.knobs)))
+def fit(dataset: Dataset, recipe: Recipe, seed: int, progress: bool) -> Model:
+    """The trees must correct the forest and the network on problems that those never saw.
 
-    # Each problem gets the shortlist that it would get as a stranger.
-    folds = np.unique(groups, return_inverse=True)[1] % CROSS_FITS
+    So each part of the data is taught with a forest and a network that were fitted to the other parts.
+    """
+    dataset, candidates = _with_candidates(dataset)
+    examples, liked, everything = Examples(dataset), likings(dataset), np.arange(len(dataset.sweeps))
+    folds = np.unique(dataset.groups, return_inverse=True)[1] % CROSS_FITS
     if not folds.any():  # a single layer: its problems stand in for strangers
-        folds = np.arange(len(groups)) % CROSS_FITS
-    rows, random = [], np.random.default_rng(seed)
-    for fold in tqdm(np.unique(folds), "features", disable=not progress, leave=False):
-        forest = grow_forest(shapes[folds != fold], votes[folds != fold], seed)
-        for index in np.flatnonzero(folds == fold):
-            configs, merit = merits(dataset, dataset.sweeps[index])
-            if dataset.stamp.winners_only:
-                configs = np.array(list(spaces.values())[kinds[index]])
-                merit = merit[configs]
-            chosen = _choose_rows(dataset, configs, forest, shapes[index], recipe, random)
-            columns = all_features(
-                facts[index], shapes[index], pools[index].matrix, configs[chosen], network, every_feature
-            )
-            rows.append(Rows(shapes[index], columns, merit[chosen]))
-    columns, merit, sizes = stacked(rows)
-    edges = bin_edges(columns)
-    booster = fit_booster(to_bins(edges, columns), merit, sizes, dataset.stamp.winners_only, recipe, seed, progress)
+        folds = everything % CROSS_FITS
+    parts = [everything, *(np.flatnonzero(folds != fold) for fold in np.unique(folds))]
+    network, *other_networks = _fit_networks(examples, parts, recipe, seed, progress)
+    forest, *other_forests = (grow_forest(examples.shapes[part], liked[part], seed) for part in parts)
 
-    header = _header(dataset, recipe, seed, booster.feature_importance("gain"))
-    trees = read_trees(booster, edges, recipe.leaves)
-    cover, splits_k = merit_matrix(dataset, FLOOR), dataset.matrix[:, 5] > 1
-    for number, (traits, members) in enumerate(spaces.items()):
-        spaces[traits] = greedy_order(cover[np.array(kinds) == number], np.array(members, int), splits_k, BUDGET_ORDER)
-    return Model(header, dataset.configs, spaces, grow_forest(shapes, votes, seed), network, trees, np.unique(groups))
+    lessons: list[Lesson] = []
+    for part, its_forest, its_network in zip(parts[1:], other_forests, other_networks):
+        unseen = np.setdiff1d(everything, part)
+        lessons += _lessons(examples, unseen, candidates, recipe, seed, its_forest, its_network)
+    booster = fit_booster(lessons, dataset.labels, recipe.boosting, seed, progress)
+
+    targets = target_matrix(dataset, FLOOR)
+    by_usefulness = {}
+    for signature, configs in candidates.items():
+        alike = np.array([other == signature for other in examples.signatures])
+        by_usefulness[signature] = greedy_order(targets[alike], configs, dataset.splits_k, BUDGET_ORDER)
+    header = _header(examples, recipe, seed, booster.feature_importance("gain"))
+    return Model(
+        header, dataset.configs, by_usefulness, forest, network, read_trees(booster), np.unique(dataset.groups)
+    )
 
 
-def _header(dataset: Dataset, recipe: Recipe, seed: int, gains: np.ndarray) -> Header:
-    cases, names = [sweep.case for sweep in dataset.sweeps], all_names(dataset.knobs)
-    dimensions = np.array([case.problem.bmnk for case in cases], dtype=object)
+def _with_candidates(dataset: Dataset) -> tuple[Dataset, dict[Signature, np.ndarray]]:
+    """The dataset with its configs renumbered, generally good ones first, and the candidates of each signature.
+
+    Configs that no problem here tried are dropped, so that nothing of held-out problems reaches the model.
+    """
+    tried = np.unique(np.concatenate([sweep.configs for sweep in dataset.sweeps]))
+    totals = target_matrix(dataset, floor=0.0).power(2).sum(axis=0)
+    order = sorted(tried, key=lambda old: (-round(totals[old], 6), sorted(dataset.configs[old].as_dict().items())))
+    renumbered = np.zeros(len(dataset.configs), np.intp)
+    renumbered[order] = np.arange(len(order))
+    kernel, sweeps = get_kernel(dataset.metadata.kernel), []
+    ran: dict[Signature, np.ndarray] = defaultdict(lambda: np.zeros(len(order), bool))
+    for sweep in dataset.sweeps:
+        new = renumbered[sweep.configs]
+        ran[kernel.signature(sweep.problem)][new[sweep.in_space & dataset.labels.ran(sweep)]] = True
+        sweeps.append(replace(sweep, configs=new).only(new.argsort()))
+    renamed = replace(dataset, configs=[dataset.configs[old] for old in order], sweeps=sweeps)
+    return renamed, {signature: np.flatnonzero(ran[signature]) for signature in sorted(ran)}
+
+
+def _fit_networks(
+    examples: Examples, parts: list[np.ndarray], recipe: Recipe, seed: int, progress: bool
+) -> list[Network | None]:
+    """One for each part. The first ships, and the others together get as long as it does."""
+    batches = min(recipe.calibration_batches, BATCHES_PER_PROBLEM * len(parts[0]))
+    if not batches:
+        return [None] * len(parts)
+    lengths = [batches, *(batches // len(parts[1:]) for _ in parts[1:])]
+    with tqdm(total=sum(lengths), desc="calibration", disable=not progress, mininterval=1, leave=False) as bar:
+        jobs = (delayed(fit_network)(examples, part, length, seed, bar.update) for part, length in zip(parts, lengths))
+        return Parallel(n_jobs=2, backend="threading", batch_size=1)(jobs)
+
+
+def _lessons(
+    examples: Examples,
+    sweeps: np.ndarray,
+    candidates: dict[Signature, np.ndarray],
+    recipe: Recipe,
+    seed: int,
+    forest: Forest,
+    network: Network | None,
+) -> Iterator[Lesson]:
+    dataset, random, estimate = examples.dataset, np.random.default_rng(seed), examples.names.index(LOG_ESTIMATE)
+    most_voted, correction = compiled(forest), network and compiled(network)
+    # Where a tuner chose the candidates, all of them are ranked, so the trees must know more than the shortlist.
+    others = max(recipe.other_configs, 200_000 // len(dataset.sweeps) if dataset.metadata.tuner_chose else 0)
+    for sweep in sweeps:
+        configs, targets = examples.targets(sweep)
+        if dataset.labels is WINNERS:  # every config has a target there, even one that is no candidate
+            configs = candidates[examples.signatures[sweep]]
+            targets = targets[configs]
+        listed = most_voted(examples.shapes[sweep], configs, recipe.shortlist_size)
+        places = np.concatenate([listed, random.permutation(np.delete(np.arange(len(configs)), listed))[:others]])
+        features = examples.features(np.full(len(places), sweep), configs[places])
+        scores = calibrated(correction, estimate, features)
+        also_ran = (-scores[: len(listed)]).argsort(kind="stable")[recipe.lesson_size :]
+        yield Lesson._make(np.delete(values, also_ran, axis=-1) for values in (features, scores, targets[places]))
+
+
+def _header(examples: Examples, recipe: Recipe, seed: int, gains: np.ndarray) -> Header:
+    dataset = examples.dataset
+    dimensions = np.array([sweep.problem.bmnk for sweep in dataset.sweeps], dtype=object)
     return Header(
-        kernel=dataset.stamp.kernel,
-        op=cases[0].problem.op,
-        arch=cases[0].device.arch,
+        kernel=dataset.metadata.kernel,
+        op=dataset.sweeps[0].problem.op,
+        arch=dataset.sweeps[0].device.arch,
         devices=dataset.device_names,
-        features=names,
-        shortlist_features=list(features.SHAPE_FEATURES),
+        features=examples.names,
+        shortlist_features=examples.shape_names,
         shortlist_size=recipe.shortlist_size,
         knobs=dataset.knobs,
         smallest=dimensions.min(axis=0).tolist(),
         largest=dimensions.max(axis=0).tolist(),
-        winners_only=dataset.stamp.winners_only,
-        importance={name: round(float(gain / gains.sum()), 5) for name, gain in zip(names, gains) if gain},
+        winners_only=dataset.metadata.winners_only,
+        importance={name: round(float(gain / gains.sum()), 5) for name, gain in zip(examples.names, gains) if gain},
         provenance={
             "datasets": [Path(source).name for source in dataset.sources],
-            "problems": len(cases),
-            "compiler": dataset.stamp.compiler,
-            "credit": dataset.stamp.credit,
+            "problems": len(dataset.sweeps),
+            "compiler": dataset.metadata.compiler,
+            "credit": dataset.metadata.credit,
             "seed": seed,
             "recipe": asdict(recipe),
             "tile-predictor": __version__,
             "lightgbm": version("lightgbm"),
         },
     )
-
-
-def _with_candidates(dataset: Dataset) -> tuple[Dataset, dict[Traits, list[int]]]:
-    """The dataset with its configs renumbered, generally good ones first, and the candidates of each kind of problem.
-
-    Configs that no problem here tried are dropped, so that nothing of held-out problems reaches the model.
-    """
-    tried = np.unique(np.concatenate([sweep.configs for sweep in dataset.sweeps]))
-    totals = merit_matrix(dataset, floor=0.0).sum(axis=0)
-    order = sorted(tried, key=lambda old: (-round(totals[old], 6), sorted(dataset.configs[old].as_dict().items())))
-    renumbered = np.zeros(len(dataset.configs), np.int64)
-    renumbered[order] = np.arange(len(order))
-    kernel, sweeps = get_kernel(dataset.stamp.kernel), []
-    spaces: dict[Traits, np.ndarray] = defaultdict(lambda: np.zeros(len(order), bool))
-    for sweep in dataset.sweeps:
-        new = renumbered[sweep.configs]
-        ran = sweep.in_space & (np.isfinite(sweep.times_us) | dataset.stamp.winners_only)
-        spaces[kernel.traits(sweep.case.problem)][new[ran]] = True
-        sweeps.append(replace(sweep, configs=new).only(new.argsort()))
-    renamed = replace(dataset, configs=[dataset.configs[old] for old in order], sweeps=sweeps)
-    return renamed, {traits: np.flatnonzero(members).tolist() for traits, members in sorted(spaces.items())}
-
-
-def _pools(dataset: Dataset) -> list[Pool]:
-    """For each sweep, the pool of its kind of problem on its device."""
-    kernel, tried = get_kernel(dataset.stamp.kernel), defaultdict(list)
-    keys = [(kernel.traits(sweep.case.problem), sweep.case.device) for sweep in dataset.sweeps]
-    for key, sweep in zip(keys, dataset.sweeps):
-        tried[key].append(sweep.configs)
-    members = {
-        key: None if dataset.stamp.winners_only else np.unique(np.concatenate(parts)) for key, parts in tried.items()
-    }
-    pools = {key: Pool(kernel, *key, dataset.configs, dataset.knobs, members[key]) for key in tried}
-    return [pools[key] for key in keys]
-
-
-def _choose_rows(
-    dataset: Dataset,
-    configs: np.ndarray,
-    forest: Forest,
-    shape: np.ndarray,
-    recipe: Recipe,
-    random: np.random.Generator,
-) -> np.ndarray:
-    """Places in `configs`: those of the shortlist, and a few others."""
-    known = np.zeros(len(dataset.configs), bool)
-    known[configs] = True
-    listed = shortlist(forest, np.arange(len(shape)), shape, known, recipe.shortlist_size)
-    known[listed] = False
-    # Where a tuner chose the candidates, all of them are ranked, so the model must know more than the shortlist.
-    others = max(recipe.other_rows, 200_000 // len(dataset.sweeps) if dataset.stamp.tuner_chose else 0)
-    return np.searchsorted(configs, np.concatenate([listed, random.permutation(np.flatnonzero(known))[:others]]))

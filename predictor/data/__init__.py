@@ -1,0 +1,1 @@
+"""Datasets in memory and on disk, and the tables that users bring."""

@@ -1,0 +1,1 @@
+"""Triton: its meta-parameters, and the timings in its cache."""

@@ -1,1 +1,0 @@
-"""Pickers that need no model: the baseline and the fallback."""

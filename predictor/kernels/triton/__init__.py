@@ -1,0 +1,193 @@
+"""Our Triton GEMM and implicit-GEMM conv, and users' Triton kernels that are built like them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from ... import dtypes
+from ...config import Config
+from ...device import Device
+from ...limits import Check, accumulators_per_lane, is_power_of_two
+from ...problem import Problem, Signature
+from ...seeds.schedule import Contraction, Instruction, ceil_div, deduce
+from ...seeds.table import Heuristic, SeedTable, get_table, iree_table_name
+from ..base import Kernel, element_bytes
+from ..tiling import Estimate, Facts, Tiles, Tiling, Value
+from .estimate import estimate
+
+SIDES = (16, 32, 64, 128, 256)
+SPLITS = (2, 3, 4, 6, 8, 12, 16, 32)
+PROGRAMS_PER_UNIT_WORTH_SPLITTING = 8
+REGISTER_TABLE = Path(__file__).with_name("registers_sm_90.json")
+
+# The pipeline depths that are swept, by the bytes of one row in a K step: without split-K, then with it.
+_SPLIT_DEPTHS = {128: (3, 4, 5), 256: (3, 4, 5), 512: (3,)}
+_DEPTHS = {
+    "gemm": (
+        {32: (2, 4), 64: (1, 2, 3, 4, 5), 128: (2, 3, 4, 5, 6, 8), 256: (2, 3, 4, 5, 6), 512: (2, 3, 4)},
+        _SPLIT_DEPTHS | {512: (3, 4)},
+    ),
+    "8-bit": (
+        {32: (2, 4, 5), 64: (2, 3, 4, 5, 6), 128: (2, 3, 4, 5, 6, 8), 256: (2, 3, 4, 5), 512: (3,)},
+        _SPLIT_DEPTHS,
+    ),
+    "conv2d": (
+        {32: (2, 3, 4), 64: (2, 3, 4, 5), 128: (1, 2, 3, 4, 5, 6), 256: (2, 3, 4, 5), 512: (2, 3)},
+        _SPLIT_DEPTHS,
+    ),
+    "unaligned": (
+        {32: (2, 4), 64: (1, 2, 3, 4, 5), 128: (1, 2, 3, 4), 256: (2, 3, 4), 512: (2,)},
+        {128: (2, 3), 256: (2, 3), 512: (2,)},
+    ),
+}
+
+
+@cache
+def _reported_registers() -> dict[str, dict[str, int]]:
+    """What Triton 3.6 reports for our GEMM, by signature and `binary_name`. For convs the fit predicts no worse."""
+    return json.loads(REGISTER_TABLE.read_bytes())
+
+
+def binary_name(config: Config) -> str:
+    """Configs that differ only in how often they split K compile to one binary."""
+    tile = f"{config.block_m} {config.block_n} {config.block_k}"
+    return f"{tile} {config.num_warps} {config.num_stages} {int(config.split_k > 1)}"
+
+
+def _contiguous_dims(signature: Signature) -> tuple[str, str]:
+    """Of A and of B."""
+    return "m" if signature.layout.startswith("a.T") else "k", "n" if signature.layout.endswith("@ b") else "k"
+
+
+def _aligned_operands(signature: Signature) -> list[bool]:
+    """Whether the rows of A and of B start on 16 elements. Triton loads the others one element at a time."""
+    return [dim not in signature.unaligned for dim in _contiguous_dims(signature)]
+
+
+def _spans_warps(config: Config, device: Device) -> bool:
+    return config.block_m >= device.mma_rows > 16 and config.num_warps >= device.mma_rows // 16
+
+
+def _padded_lds(side: int, block_k: int, k_major: bool, width: int, stages: int, arch: str) -> int:
+    """One operand on gfx950 or gfx1250, which pad against bank conflicts, and more where its rows are not along K."""
+    size = stages * side * block_k * width
+    if arch == "gfx950":
+        return size + size // 1024 * (32 if k_major else 64)  # 16 would do with the 32-wide instruction
+    return size + size // max(256, width * (block_k if k_major else side)) * (16 if k_major else 32)
+
+
+class Triton(Kernel):
+    def __init__(self, name: str = "triton") -> None:
+        self.name = name
+        self.knobs = () if name == "triton" else None
+
+    def signature(self, problem: Problem) -> Signature:
+        return problem.signature
+
+    def runs(self, dtype: str, device: Device) -> bool:
+        return dtype == "f32" or super().runs(dtype, device)  # tl.dot falls back on vector arithmetic
+
+    def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
+        sides = (config.block_m, config.block_n, config.block_k)
+        least_k = 32 if element_bytes(signature) == 1 else 16
+        yield Check(
+            "tile shape",
+            all(map(is_power_of_two, sides)) and min(sides) >= 16 and config.block_k >= least_k,
+            "x".join(map(str, sides)),
+            f"powers of two, at least 16x16x{least_k}",
+        )
+        yield Check("subgroups", is_power_of_two(config.num_warps), str(config.num_warps), "a power of two")
+
+    def shared_bytes(self, signature: Signature, config: Config, device: Device) -> int:
+        """Fitted to real compiles; docs/limits.md says how well."""
+        width, stages = element_bytes(signature), config.num_stages or 1
+        a, b = config.block_m * config.block_k * width, config.block_n * config.block_k * width
+        if device.is_amd:
+            if stages == 1:
+                return max(a, b)
+            if device.arch in ("gfx950", "gfx1250"):
+                operands = zip((config.block_m, config.block_n), _contiguous_dims(signature))
+                return sum(
+                    _padded_lds(side, config.block_k, dim == "k", width, stages, device.arch) for side, dim in operands
+                )
+            return (stages - 1) * (a + b)
+        buffers = stages if _spans_warps(config, device) else max(stages - 1, 1)
+        # An asynchronous copy moves at least four bytes, so a narrower unaligned operand is not pipelined.
+        a_buffers, b_buffers = (buffers if aligned or width >= 4 else 1 for aligned in _aligned_operands(signature))
+        output = config.block_m * config.block_n * 2 if device.arch == "sm_90" else 0  # it reuses the same space
+        return max(a * a_buffers + b * b_buffers, output)
+
+    def registers(self, signature: Signature, config: Config, device: Device) -> float:
+        """What the compiler reported, or else a linear fit to that: accumulators, and addresses for each load."""
+        if self.name == "triton" and device.arch == "sm_90":
+            reported = _reported_registers().get("|".join(signature), {})
+            if count := reported.get(binary_name(config)):
+                return count
+        words = config.block_k * element_bytes(signature) / (4 * config.num_warps * device.subgroup_size)
+        a_aligned, b_aligned = _aligned_operands(signature)
+        a_cost = (1.2 if signature.op == "conv2d" else 0.62) if a_aligned else 6.0
+        addresses = words * (config.block_m * a_cost + config.block_n * (0.62 if b_aligned else 6.0))
+        per_accumulator, fixed = (1.15, 20) if _spans_warps(config, device) else (1.4, 30)
+        if "n" in signature.unaligned:
+            per_accumulator = 3.0 if _spans_warps(config, device) else 2.0
+        return per_accumulator * accumulators_per_lane(config, device.subgroup_size) + addresses + fixed
+
+    def estimate(self, facts: Facts, tiles: Tiles, tiling: Tiling) -> Estimate:
+        return estimate(facts, tiles, tiling)
+
+    def suits(self, facts: Facts, tiles: Tiles) -> Value:
+        """Split-K is for problems that leave units idle, and each slice needs two steps to pipeline."""
+        programs = np.ceil(facts.m / tiles.block_m) * np.ceil(facts.n / tiles.block_n) * facts.batch * tiles.split_k
+        steps = facts.taps * np.ceil(facts.k / facts.taps / tiles.block_k)
+        has_room = programs <= PROGRAMS_PER_UNIT_WORTH_SPLITTING * facts.units
+        return (tiles.split_k == 1) | (has_room & (steps >= 2 * tiles.split_k))
+
+    def space(self, signature: Signature, device: Device) -> Sequence[Config]:
+        width, aligned = element_bytes(signature), all(_aligned_operands(signature))
+        whole, split = _DEPTHS["unaligned" if not aligned else "8-bit" if width == 1 else signature.op]
+        configs = []
+        for block_m, block_n, warps, row_bytes in product(SIDES, SIDES, (2, 4, 8), whole):
+            # Left out: lanes with next to nothing to do, and lanes with more to hold or load than registers.
+            threads = warps * device.subgroup_size
+            if not 4 <= block_m * block_n / threads <= (64 if warps == 2 else 128):
+                continue
+            if (block_m + block_n) * row_bytes / threads > (512 if aligned else 256) or row_bytes < 16 * width:
+                continue
+            tile = (block_m, block_n, row_bytes // width, warps)
+            configs += [Config(*tile, stages) for stages in whole[row_bytes]]
+            if block_m <= 128 and block_n >= 32 and warps == (8 if (block_m, block_n) == (128, 256) else 4):
+                configs += [Config(*tile, *rest) for rest in product(split.get(row_bytes, ()), SPLITS)]
+        return configs
+
+    def seed_table(self, device: Device, heuristic: Heuristic) -> SeedTable:
+        if heuristic != "seeds":
+            return get_table(heuristic)
+        if not device.is_amd:
+            return get_table("triton-nvidia")
+        return replace(get_table(iree_table_name(device.arch)), round_to_power_of_two=True, count_batch=True)
+
+    def propose(self, problem: Problem, device: Device, heuristic: Heuristic) -> Config:
+        table = self.seed_table(device, heuristic)
+        gemm, (batch, m, n, k) = problem.as_gemm, problem.bmnk
+        bits = 8 * dtypes.BYTES[problem.dtype]
+        trans_a = _contiguous_dims(problem.signature)[0] == "m"
+        # IREE leaves the narrowest problems to another pipeline; tl.dot pads them to one instruction.
+        contraction = Contraction(problem.op, (max(m, 16),), (max(n, 16),), k, bits, trans_a, gemm.trans_b, batch)
+        instruction = Instruction(16, 32 if bits == 8 else 16)
+        schedule = deduce(
+            contraction, table, [instruction], device, device.peak_tflops(problem.dtype), device.shared_bytes
+        )
+        if schedule is None:
+            return Config(16, 16, instruction.k, 2)
+        block_m, block_n, block_k = schedule.blocks
+        if table.round_to_power_of_two:  # a K step never crosses from one filter tap to the next
+            block_k = min(block_k, max(instruction.k, 1 << (gemm.channels - 1).bit_length()))
+        workgroups = batch * ceil_div(m, block_m) * ceil_div(n, block_n)
+        most = min(table.split_k_fill * device.units / workgroups, gemm.taps * ceil_div(gemm.channels, block_k) / 4)
+        split_k = max((split for split in SPLITS if split <= most), default=1)
+        return Config(block_m, block_n, block_k, schedule.subgroups, schedule.stages, split_k)

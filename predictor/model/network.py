@@ -1,0 +1,48 @@
+"""A small network that calibrates a kernel's time estimate on the measurements.
+
+Spills, bank conflicts and instruction choice are beyond any formula. Being smooth, a network carries over to shapes
+and alignments of which trees alone see too few.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+UNITS_AT_ONCE = 8  # as in vectors.h: a layer's units are a multiple of it
+
+
+class Network(NamedTuple):
+    inputs: np.ndarray  # int32 [input]: the feature that it reads
+    steps: np.ndarray  # float32 [input]: the input is 1 above this value and 0 below; NaN: it is the value itself
+    first: np.ndarray  # float32 [input, unit]
+    first_biases: np.ndarray  # float32 [unit]
+    second: np.ndarray  # float32 [unit of the first layer, unit]
+    second_biases: np.ndarray
+    last: np.ndarray  # float32 [unit of the second layer]
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """For each column of `features`, what to add to the log of the estimated time."""
+        values = encode(features, self.inputs, self.steps)
+        for weights, biases in ((self.first, self.first_biases), (self.second, self.second_biases)):
+            sums = _product(weights, values) + biases[:, None]
+            values = sums * gate(sums)
+        return _product(self.last[:, None], values)[0]
+
+
+def encode(features: np.ndarray, inputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    values, is_step = features[inputs], ~np.isnan(steps)
+    values[is_step] = values[is_step] > steps[is_step, None]
+    return values
+
+
+def gate(sums: np.ndarray) -> np.ndarray:
+    """A unit gives its sum times this: a smooth ramp like SiLU, but with no exponential, so every CPU rounds alike."""
+    return 0.5 + 0.5 * sums / np.sqrt(sums * sums + 2)
+
+
+def _product(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`weights.T @ values`. BLAS would round each column by its place among the others, and each CPU its own way."""
+    sums = np.zeros((weights.shape[1], values.shape[1]), np.float32)
+    for weight, value in zip(weights, values):
+        sums += weight[:, None] * value
+    return sums

@@ -1,0 +1,1 @@
+"""The seed heuristic and its tables: the baseline and the fallback."""

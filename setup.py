@@ -1,0 +1,24 @@
+"""Compiles the scorer's loops, and puts the shipped models into the package. The rest is in pyproject.toml."""
+
+import sys
+
+from setuptools import Extension, find_packages, setup
+
+# No flag names a CPU, so a wheel runs on any machine of its platform. Fusing a multiply with an add would round
+# differently from NumPy, and from one CPU to the next. MSVC does not fuse by default.
+FLAGS = "-O3 -g0 -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd"
+
+loops = Extension(
+    "predictor.model.loops",
+    ["predictor/model/loops.pyx"],
+    depends=["predictor/model/vectors.h"],
+    extra_compile_args=[] if sys.platform == "win32" else FLAGS.split(),
+    optional=True,  # without a C compiler, NumPy does the same work
+)
+setup(
+    ext_modules=[loops],
+    packages=[*find_packages(include=["predictor*"]), "predictor.models"],
+    package_dir={"predictor": "predictor", "predictor.models": "models"},
+    package_data={"": ["py.typed", "*.md", "*.json", "*.jinja", "*.toml", "tables/*.toml", "*/*.model"]},
+    include_package_data=False,
+)

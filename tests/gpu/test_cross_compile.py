@@ -1,0 +1,38 @@
+"""Triton as the oracle. It runs in other processes, since other tests put this one's Triton in its interpreter."""
+
+import os
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+from conftest import ROOT
+
+OLD_TRITON = ROOT / ".venv" / "triton-3.6"
+pytestmark = pytest.mark.skipif(not find_spec("triton") or not find_spec("torch"), reason="needs the gpu extra")
+
+
+def python(*arguments, **variables):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT, env=environment | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_a_sample_of_amd_compiles_bears_out_the_limits():
+    assert len(re.findall(r"^gfx\w+ +4 +0 +\d +1 of 1 ", python("benchmarks/amd_limits.py", "4"), re.MULTILINE)) == 4
+
+
+@pytest.mark.skipif(not OLD_TRITON.is_dir(), reason="needs Triton 3.6, which `make test` installs")
+def test_the_table_of_registers_is_what_the_compiler_reports():
+    assert "8 of 8 entries were right" in python("benchmarks/registers.py", "8", PYTHONPATH=str(OLD_TRITON))
+
+
+def test_check_compile_for_hopper():
+    line = "check --device h100 --block-m 128 --block-n 128 --block-k 64 --num-stages 3 --trans-b --compile"
+    out = python("-m", "predictor", *line.split())
+    assert "shared memory: needs 98,304 bytes" in out
+    assert re.search(r"compiled: \d{3} registers, 0 spilled, 98,304 shared bytes", out)

@@ -1,0 +1,76 @@
+import pandas as pd
+import pytest
+from conftest import CONFIG_COLUMNS, DATA
+
+from predictor import Config, Gemm, check, get_device
+from predictor.data.storage import bundled_datasets, load_dataset
+from predictor.evaluation.pruning import FLAT_RULE, pruning
+from predictor.kernels import get_kernel
+from predictor.limits import register_cap
+from predictor.problem import Signature
+
+
+def test_no_config_that_the_compiler_found_too_large_passes():
+    kernel, h100, overflows, exact = get_kernel("triton"), get_device("h100"), 0, 0
+    compiled = pd.read_parquet(DATA / "compiled-sm_90.parquet")
+    for row in compiled.itertuples():
+        gemm = Gemm(16, 16, 16, dtype=row.dtype, trans_a=row.trans_a, trans_b=row.trans_b)
+        signature = Signature(row.op, gemm.signature.dtype, gemm.layout if row.op == "gemm" else "nhwc", row.unaligned)
+        config = Config(*(getattr(row, name) for name in CONFIG_COLUMNS[:5]))
+        exact += kernel.shared_bytes(signature, config, h100) == row.shared_bytes
+        if row.shared_bytes > h100.shared_bytes:
+            overflows += 1
+            assert not kernel.is_legal(signature, config, h100), row
+    assert overflows == 25
+    assert exact / len(compiled) > 0.95
+
+
+@pytest.mark.parametrize("path", bundled_datasets(), ids=lambda path: path.stem)
+def test_no_measured_winner_is_rejected(path):
+    assert {limit["limit"]: limit["winners_lost"] for limit in pruning(load_dataset(path))} == dict.fromkeys(
+        ["tile shape", "subgroups", "shared memory", "threads", "registers", FLAT_RULE], 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("device", "caps"),
+    [
+        ("gfx942", [512, 256, 128]),
+        ("gfx1250", [1024, 512, 256]),
+        ("gfx1201", [256, 256, 256]),
+        ("h100", [255, 255, 128]),
+    ],
+)
+def test_register_cap_depends_on_arch_and_subgroups(device, caps):
+    assert [register_cap(get_device(device), warps) for warps in (4, 8, 16)] == caps
+
+
+def test_a_rejection_states_need_and_limit(cli):
+    out = cli("check --device h100 --block-m 128 --block-n 256 --block-k 128 --num-warps 4 --num-stages 3", status=1)
+    assert "REJECTED  shared memory: needs 294,912 bytes; the limit is 232,448" in out
+    assert "REJECTED  registers: needs 256 accumulators per lane; the limit is under 255" in out
+    assert "REJECTED" not in cli("check --device h100 --block-m 128 --block-n 128 --block-k 16")
+
+
+@pytest.mark.parametrize(
+    ("arch", "trans_a", "trans_b", "config", "compiled_bytes"),
+    [
+        ("gfx950", True, False, Config(32, 32, 256, 4, 3), 104320),
+        ("gfx950", True, True, Config(512, 64, 64, 16, 2), 155824),
+        ("gfx950", False, True, Config(16, 256, 64, 8, 4), 143328),
+        ("gfx1250", False, True, Config(64, 512, 64, 8, 4), 313312),
+        ("gfx1250", True, False, Config(64, 128, 128, 4, 2), 110528),
+    ],
+)
+def test_amd_padding_follows_the_layout(arch, trans_a, trans_b, config, compiled_bytes):
+    signature = Gemm(64, 64, 64, trans_a=trans_a, trans_b=trans_b).signature
+    assert (
+        0
+        <= get_kernel("triton").shared_bytes(signature, config, get_device(arch)) - compiled_bytes
+        < compiled_bytes / 100
+    )
+
+
+def test_illegal_shapes():
+    failed = [c.name for c in check(Gemm(64, 64, 64), Config(48, 64, 32, num_warps=48), "h100") if not c.passed]
+    assert failed == ["tile shape", "subgroups", "threads"]

@@ -1,0 +1,19 @@
+import re
+
+from predictor import Gemm, predict
+from predictor.seeds.table import get_table, table_names
+
+
+def test_tables_survive_as_files(tmp_path):
+    for name in table_names():
+        (tmp_path / f"{name}.toml").write_text(get_table(name).to_toml())
+        assert get_table(str(tmp_path / f"{name}.toml")) == get_table(name)
+
+
+def test_fit_seeds_gains_on_held_out_problems(cli, small_file, tmp_path):
+    out = cli("fit-seeds {} --start iree-default --out {}", small_file, tmp_path / "fitted.toml")
+    assert float(re.search(r"95% interval ([\d.]+)", out)[1]) > 1.1
+    problem = Gemm(32, 4096, 4096, trans_b=True)
+    assert predict(problem, "h200", heuristic=tmp_path / "fitted.toml") != predict(
+        problem, "h200", heuristic="iree-default"
+    )
