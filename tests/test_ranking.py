@@ -9,6 +9,7 @@ from random import Random
 
 import numpy as np
 import pytest
+from conftest import DATA
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_golden import MODELS, QUERIES
@@ -114,6 +115,18 @@ def test_a_long_ranking_has_no_repeats_and_starts_as_a_short_one(small):
         picks = rank(sweep.problem, "h100", top=500)
         assert len({pick.config for pick in picks}) == 500
         assert all(rank(sweep.problem, "h100", top=top) == picks[:top] for top in (1, 5, 6, 40))
+
+
+def test_slow_configs_keep_their_order():
+    """Split-K makes these problems over 5 times faster, so every config without it is far behind the winner."""
+    data, found = load_dataset(DATA / "h200-gemm.parquet"), []
+    for sweep in data.sweeps:
+        unsplit = sweep.only(~data.splits_k[sweep.configs])
+        if np.nanmin(unsplit.times_us) > 5 * np.nanmin(sweep.times_us):
+            (pick,) = rank(sweep.problem, "h200", top=1, split_k=False)
+            found.append(unsplit.efficiency_of(data.index[pick.config]))
+    assert len(found) > 5
+    assert np.nanmean(found) > 0.9
 
 
 def test_efficiency_is_a_real_estimate_at_every_rank(small):

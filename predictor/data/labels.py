@@ -24,6 +24,7 @@ class Timings:
     name = "timings"
     score_name = "efficiency"
     vote_power = 8  # of the targets, in a shortlist's votes
+    FAILED_EFFICIENCY = 0.2
     SKIPPED_EFFICIENCY = 0.6  # Tensile skips a solution only if it is under 0.7 of the best so far
 
     def ran(self, sweep: "Sweep") -> np.ndarray:
@@ -36,7 +37,8 @@ class Timings:
     def loss(self, targets: np.ndarray, sizes: np.ndarray) -> Loss:
         """Least squares on log efficiency, less each problem's mean error, since only the order within it matters."""
         starts = np.cumsum(sizes) - sizes
-        wanted, weights = np.log(np.maximum(targets, 0.2)), 0.01 + targets**4  # the near-winners matter most
+        wanted = np.log(np.where(targets > 0, targets, self.FAILED_EFFICIENCY))
+        weights = 0.01 + targets**4  # the near-winners matter most
         totals = np.add.reduceat(weights, starts)
 
         def loss(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

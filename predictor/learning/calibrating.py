@@ -23,6 +23,13 @@ FEW_VALUES = 10  # a feature with no more, such as a tile side, also gets a step
 Batch = tuple[np.ndarray, np.ndarray]  # features [feature, row], and the rows' log efficiencies [problem, config]
 
 
+def _odds(efficiencies: np.ndarray, splits_k: np.ndarray) -> np.ndarray:
+    """The near-winners matter most. So do the best that leave K whole, since many users' kernels cannot split it."""
+    overall = (efficiencies**4 + 0.01) * (efficiencies > 0)
+    unsplit = np.where(splits_k, 0, efficiencies) ** 8
+    return overall / overall.sum() + 0.5 * unsplit / (unsplit.sum() or 1)
+
+
 class _Sampler:
     """Draws problems, and some configs of each."""
 
@@ -33,7 +40,8 @@ class _Sampler:
         self._chances = odds / odds.sum()
         # All sweeps' configs in one list. The running odds of the i-th sweep's go from i to i + 1.
         configs, efficiencies = zip(*map(examples.targets, sweeps))
-        running = [np.cumsum((one**4 + 0.01) * (one > 0)) for one in efficiencies]  # the near-winners matter most
+        splits_k = examples.dataset.splits_k
+        running = [np.cumsum(_odds(one, splits_k[its])) for its, one in zip(configs, efficiencies)]
         self._running = np.concatenate([place + odds / odds[-1] for place, odds in enumerate(running)])
         self._configs, self._efficiencies = np.concatenate(configs), np.concatenate(efficiencies)
 

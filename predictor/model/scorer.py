@@ -72,8 +72,8 @@ class Scorer:
         if podium:
             # The forest or the network voted against any other config, so it stays behind the podium. A soft minimum
             # keeps such configs in their order, and leaves those that are well behind as they are.
-            bar = podium[-1][1] - 1e-9
-            behind = -SOFTNESS * np.logaddexp(-scores / SOFTNESS, -bar / SOFTNESS)
+            bar = podium[-1][1]
+            behind = (scores + bar - np.hypot(scores - bar, SOFTNESS)) / 2
             on_podium = (candidates.table[rows, None] == own.table[[row for row, _ in podium]]).all(axis=2).any(axis=1)
             scores = np.where(on_podium, scores, behind)
         return best_first(rows, scores, top)

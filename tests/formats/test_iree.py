@@ -9,10 +9,11 @@ from conftest import SHARED, needs_shared
 
 from predictor import Config, Conv2d, Gemm, InputError, check, get_device, predict
 from predictor.data.storage import load_dataset
+from predictor.formats.iree import compiler as iree
 from predictor.formats.iree.spec import instruction_name, lowering, tuning_spec
 from predictor.kernels import get_kernel
 from predictor.kernels.iree import to_config
-from predictor.limits import iree
+
 from predictor.seeds.table import get_table
 
 pytest.importorskip("iree.compiler")
