@@ -30,17 +30,21 @@ LAYERS = [
 ]
 
 
-def test_a_format_1_dataset_opens_whole():
-    dataset, expected = load_dataset(STORED / "format-1.parquet"), json.loads((STORED / "format-1.json").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_dataset_opens_whole(version):
+    path = STORED / f"format-{version}.parquet"
+    dataset, expected = load_dataset(path), json.loads(path.with_suffix(".json").read_text())
     assert dataset.summary() == expected["summary"]
     frame = dataset.to_frame()
     assert json.loads(frame.head(1).to_json(orient="records")) == expected["first row"]
     assert frame.time_us.sum() == pytest.approx(expected["total time_us"])
 
 
-def test_a_format_1_model_ranks_as_it_did():
-    for entry in json.loads((STORED / "format-1.json").read_text())["picks"]:
-        picks = rank(Gemm(**entry["problem"]), "h200", model=STORED / "format-1.model", top=3)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_model_ranks_as_it_did(version):
+    path = STORED / f"format-{version}.model"
+    for entry in json.loads(path.with_suffix(".json").read_text())["picks"]:
+        picks = rank(Gemm(**entry["problem"]), "h200", model=path, top=3)
         assert [pick.config.as_dict() for pick in picks] == entry["configs"]
         assert [pick.efficiency for pick in picks] == pytest.approx(entry["efficiencies"], abs=1e-3)
 

@@ -118,12 +118,12 @@ def test_a_long_ranking_has_no_repeats_and_starts_as_a_short_one(small):
 
 
 def test_slow_configs_keep_their_order():
-    """Split-K makes these problems over 5 times faster, so every config without it is far behind the winner."""
-    data, found = load_dataset(DATA / "h200-gemm.parquet"), []
+    """Split-K makes these problems over 4 times faster, so every config without it is far behind the winner."""
+    data, found = load_dataset(DATA / "h100-gemm-more.parquet", DATA / "h200-gemm.parquet"), []
     for sweep in data.sweeps:
         unsplit = sweep.only(~data.splits_k[sweep.configs])
-        if np.nanmin(unsplit.times_us) > 5 * np.nanmin(sweep.times_us):
-            (pick,) = rank(sweep.problem, "h200", top=1, split_k=False)
+        if np.nanmin(unsplit.times_us) > 4 * np.nanmin(sweep.times_us):
+            (pick,) = rank(sweep.problem, sweep.device, top=1, split_k=False)
             found.append(unsplit.efficiency_of(data.index[pick.config]))
     assert len(found) > 5
     assert np.nanmean(found) > 0.9

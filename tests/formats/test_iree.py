@@ -224,7 +224,7 @@ def test_tuner_log_syntax(cli, tmp_path):
         64, 32, 32, 2, knobs={"mma_mn": 16, "mma_k": 16, "subgroups_m": 2, "subgroups_n": 1}
     )
     assert dataset.sweeps[0].problem == Gemm(512, 256, 128, dtype="f16", trans_b=True)
-    assert dataset.sweeps[0].baseline_time_us == 3
+    assert dataset.sweeps[0].notes.baseline_time_us == 3
     log.write_text(LOG.replace("2,512,256", "2,512,x"))
     assert "log.csv, line 3: knob_n must be a whole number" in cli(line + " --dtype f16", log, out, status=2)
     log.write_text(LOG + "Total,1536,768,384,128,128,6,6,3,48,48,4,21,,,,3,2\n")
