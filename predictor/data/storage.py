@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from math import nan
@@ -21,6 +21,7 @@ from ..files import PathLike, replacing, require_path
 from ..kernels import get_kernel
 from ..problem import Problem
 from .dataset import Dataset, DatasetBuilder, Metadata, Notes
+from .journal import journal_of, read_entries
 from .table import PROBLEM_COLUMNS, Table, boolean, column_name, integer, make_problem, read_table
 
 FORMAT_VERSION = 2
@@ -32,12 +33,13 @@ log = logging.getLogger(__name__)
 
 
 def load_dataset(*paths: PathLike, device: DeviceLike | None = None, kernel: str | None = None) -> Dataset:
-    """Read Parquet or CSV files as one dataset. `device` and `kernel` name what the files do not."""
+    """Parquet or CSV files and their journals, as one dataset. `device` and `kernel` name what the files do not."""
     require_type("kernel", kernel, str | None, "a name")
     given, builder = None if device is None else get_device(device), DatasetBuilder()
     of_files: list[Metadata] = []
     for path in paths:
         require_path("each of paths", path)
+        waiting = read_entries(path).values()
         table = read_table(path, _COLUMNS)
         stored = _stored_metadata(table)
         knobs, devices = stored.pop("knobs", None), stored.pop("devices", {})
@@ -48,6 +50,10 @@ def load_dataset(*paths: PathLike, device: DeviceLike | None = None, kernel: str
             raise InputError(f"{path} and {paths[0]} are for different kernels or kinds of data")
         of_files.append(metadata)
         _add_rows(builder, table, metadata, knobs, partial(_device, given, devices))
+        for entry in waiting:
+            if entry.metadata != metadata:
+                raise InputError(f"{journal_of(path)} holds timings of another dataset than {path}: move it away")
+            entry.add_to(builder)
     if not of_files:
         raise InputError("no dataset was given")
     compiler, credit = (
@@ -149,32 +155,12 @@ def save_dataset(dataset: Dataset, path: PathLike) -> None:
         "knobs": dataset.knobs,
         "devices": {name: asdict(device) for device, name in dataset.devices.items() if built_in.get(device) != name},
     }
-    table = pa.Table.from_pandas(dataset.to_frame(), preserve_index=False)
+    # With one thread, since a recording is also saved at exit, when none can start.
+    table = pa.Table.from_pandas(dataset.to_frame(), preserve_index=False, nthreads=1)
     with replacing(path) as scratch:
         pq.write_table(
             table.replace_schema_metadata({_METADATA_KEY: json.dumps(metadata)}), scratch, compression="zstd"
         )
-
-
-def load_to_extend(path: PathLike, metadata: Metadata) -> Dataset | None:
-    """The dataset that new timings are to join, if there is one. Any other file is left alone."""
-    if not Path(path).exists():
-        return None
-    dataset = load_dataset(path)
-    if dataset.metadata != metadata:
-        raise InputError(f"{path} holds other data (another kernel, compiler or kind of sweep): name a new file")
-    return dataset
-
-
-def append_timings(
-    path: PathLike, metadata: Metadata, timings: Iterable[tuple[Device, Problem, Config, float, Notes]]
-) -> None:
-    builder = DatasetBuilder()
-    if (earlier := load_to_extend(path, metadata)) is not None:
-        builder.add_dataset(earlier)
-    for timing in timings:
-        builder.add(*timing)
-    save_dataset(builder.build(metadata), path)
 
 
 def bundled_datasets() -> list[Path]:

@@ -1,7 +1,9 @@
 """What PyTorch and Triton say of the GPU at hand."""
 
+import inspect
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import torch
 import triton
@@ -50,3 +52,10 @@ def device_of(place: torch.device) -> Device:
         shared_bytes=facts.shared_memory_per_block_optin,
         shared_bytes_per_unit=facts.shared_memory_per_multiprocessor,
     )
+
+
+def jit_function(kernel: Any) -> Any:
+    """What `triton.jit` made, from under any autotuner and heuristics."""
+    while not inspect.isfunction(kernel.fn):
+        kernel = kernel.fn
+    return kernel

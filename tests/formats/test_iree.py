@@ -13,7 +13,6 @@ from predictor.formats.iree import compiler as iree
 from predictor.formats.iree.spec import instruction_name, lowering, tuning_spec
 from predictor.kernels import get_kernel
 from predictor.kernels.iree import to_config
-
 from predictor.seeds.table import get_table
 
 pytest.importorskip("iree.compiler")

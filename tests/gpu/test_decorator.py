@@ -1,111 +1,61 @@
-import json
+"""Which config the decorator picks, and when it times."""
 
+import logging
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
 import pytest
-from gpu_support import PLACE, assert_close, needs_gpu, random, torch
+from conftest import ROOT
+from stand_ins import Replayed, as_triton, meta_tensor, triton
 
-# isort: split
-import triton
-import triton.language as tl
-from triton.runtime.errors import OutOfResources
+from predictor import Config, InputError, check, get_device, load_dataset, load_model, rank
+from predictor.evaluation.scoring import average
 
-from predictor import Config, Gemm, InputError, check, load_model, rank
-from predictor.data.storage import load_dataset
-from predictor.gpu import autotune
-
-TILE = ("BM", "BN", "BK")
-
-
-@triton.jit
-def add_product(a, b, out, M, N, K, b_row, b_column, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
-    rows, columns = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1) * BN + tl.arange(0, BN)
-    where, inside = out + rows[:, None] * N + columns, (rows[:, None] < M) & (columns < N)
-    total = tl.load(where, mask=inside)
-    for start in range(0, K, BK):
-        depth = start + tl.arange(0, BK)
-        lhs = tl.load(a + rows[:, None] * K + depth, mask=(rows[:, None] < M) & (depth < K), other=0.0)
-        rhs = tl.load(
-            b + depth[:, None] * b_row + columns * b_column, mask=(depth[:, None] < K) & (columns < N), other=0.0
-        )
-        total = tl.dot(lhs, rhs, total)
-    tl.store(where, total, mask=inside)
-
-
-def run_for_real(start, **options):
-    kernel = autotune(tile=TILE, **options)(add_product)
-    a, b, out = random(40, 96), random(64, 96).T, torch.full((40, 64), start, device=PLACE)
-    kernel[lambda meta: (triton.cdiv(40, meta["BM"]), triton.cdiv(64, meta["BN"]))](a, b, out, 40, 64, 96, *b.stride())
-    return out, a.double() @ b.double()
-
-
-def twice(launch):
-    launch()
-    launch()
-    return 1.0
-
-
-TIMED = {"top_k": 3} | ({"do_bench": twice} if PLACE == "cpu" else {})
-
-
-@pytest.mark.parametrize(
-    ("options", "kept"), [({}, 5), (TIMED | {"restore_value": ["out"]}, 5), (TIMED | {"reset_to_zero": ["out"]}, 0)]
-)
-def test_timing_leaves_no_trace_in_the_output(options, kept):
-    out, product = run_for_real(5.0, **options)
-    assert_close(out, product + kept)
-
-
-@needs_gpu
-def test_nothing_is_timed_during_a_capture():
-    run_for_real(0.0)
-    kernel, graph = autotune(tile=TILE, top_k=3)(add_product), torch.cuda.CUDAGraph()
-    a, b, out = random(40, 96), random(64, 96).T, torch.zeros(40, 64, device=PLACE)
-    with torch.cuda.graph(graph):
-        kernel[lambda meta: (triton.cdiv(40, meta["BM"]), triton.cdiv(64, meta["BN"]))](a, b, out, 40, 64, 96, 1, 96)
-    graph.replay()
-    assert_close(out, a.double() @ b.double())
-    assert not kernel.cache
-
-
-class Replayed:
-    """Stands for a compiled kernel, and answers `do_bench` from real timings."""
-
-    __name__ = "mine"
-    arg_names = ("a", "b", "M", "N", "K", *TILE, "GROUP_SIZE_M")
-
-    def __init__(self, dataset, refuse=()):
-        self.dataset, self.refuse, self.launched = dataset, refuse, []
-
-    def run(self, *args, BM, BN, BK, num_warps, num_stages, GROUP_SIZE_M=None, **_):
-        config = Config(BM, BN, BK, num_warps, num_stages)
-        if config in self.refuse:
-            raise OutOfResources(2, 1, "shared memory")
-        self.launched.append((config, GROUP_SIZE_M))
-
-    def do_bench(self, launch):
-        launch()
-        efficiency = self.sweep.efficiency_of(self.dataset.index.get(self.launched[-1][0], -1))
-        return self.sweep.times_us.min() / efficiency / 1000
-
-    def call(self, kernel, sweep):
-        self.sweep, (_, m, n, k) = sweep, sweep.problem.bmnk
-        a, b = (torch.empty(rows, k, dtype=torch.bfloat16, device="meta") for rows in (m, n))
-        kernel[(1,)](a, b.T, m, N=n, K=k)
-        return self.launched[-1][0]
-
-    def decorated(self, **options):
-        return autotune(tile=TILE, device="h200", do_bench=self.do_bench, **options)(self)
+SMALL, LARGE = Config(16, 64, 64, 4, 3), Config(128, 256, 64, 8, 3)
+TILES = ((16, 32), (16, 64), (32, 64), (64, 32), (64, 64), (64, 128), (128, 64), (128, 128))
+LISTED = [LARGE, *(Config(m, n, 64, 4, stages) for m, n in TILES for stages in (3, 4))]
 
 
 def leaders(sweep, top):
     return [pick.config for pick in rank(sweep.problem, "h200", top=top, split_k=False)]
 
 
-def test_it_borrows_without_split_k_and_says_so_once(small, caplog):
+def largest(dataset):
+    return max(dataset.sweeps, key=lambda sweep: (min(sweep.problem.bmnk[1:]), sweep.times_us.min()))
+
+
+def test_it_borrows_without_split_k_and_says_each_thing_once(small, caplog):
+    caplog.set_level(logging.INFO)
     fake = Replayed(small)
-    kernel = fake.decorated()
+    kernel = fake.decorated(key=["N", "K"])
     assert [fake.call(kernel, sweep) for sweep in small.sweeps] == [leaders(sweep, 1)[0] for sweep in small.sweeps]
     assert len(fake.launched) == len(small.sweeps)
     assert caplog.text.count("borrows the triton kernel's, without split-K") == 1
+    assert caplog.text.count("Results are wrong if the kernel constrains its tile") == 1
+
+
+def test_a_list_is_ranked_untimed_and_picks_follow_m(small, caplog):
+    fake = Replayed(small)
+    kernel = fake.decorated(configs=list(map(as_triton, LISTED)), key=["N", "K"])
+    picks = [fake.call(kernel, sweep) for sweep in small.sweeps]
+    assert picks == [rank(sweep.problem, "h200", candidates=LISTED)[0].config for sweep in small.sweeps]
+    assert len(fake.launched) == len(small.sweeps)
+    assert fake.call(kernel, largest(small), m=2).block_m < fake.call(kernel, largest(small), m=8192).block_m
+    assert not caplog.text
+
+
+def test_a_persistent_kernel_gets_configs_that_fill_a_unit_alone(small):
+    """Ours overlaps two programs of 3 stages on a unit. A program that is alone there needs a deeper pipeline."""
+    shallow, deep = Config(128, 128, 64, 4, 3), Config(128, 128, 64, 4, 5)
+    fake = Replayed(small)
+    operands = [meta_tensor(4096, 4096), meta_tensor(4096, 4096).T, 4096, 4096, 4096]
+    for grid in ((32 * 32,), (132,)):
+        fake.decorated(configs=[as_triton(shallow), as_triton(deep)])[grid](*operands)
+    assert [config for config, _ in fake.launched] == [shallow, deep]
 
 
 def test_a_budget_bounds_the_compiles(small):
@@ -120,29 +70,69 @@ def test_top_k_keeps_the_fastest_and_remembers_it(small):
     for sweep in small.sweeps[:10]:
         fake = Replayed(small)
         kernel = fake.decorated(top_k=4)
-        fastest = max(leaders(sweep, 4), key=lambda config: sweep.efficiency_of(small.index[config]))
-        assert fake.call(kernel, sweep) == fake.call(kernel, sweep) == fastest
+        assert fake.call(kernel, sweep) == fake.call(kernel, sweep) == max(leaders(sweep, 4), key=fake.efficiency)
         assert len(fake.launched) == 4 + 2
+
+
+def share_of_the_lists_best(dataset, **options):
+    shares = []
+    for sweep in dataset.sweeps:
+        fake = Replayed(dataset)
+        pick = fake.call(fake.decorated(configs=list(map(as_triton, LISTED)), **options), sweep)
+        shares.append(fake.efficiency(pick) / max(map(fake.efficiency, LISTED)))
+    return average(dataset, np.array(shares))
+
+
+def test_without_a_model_a_key_calls_for_timing(small):
+    """The H200's timings answer, for a device that differs from it only in having no model."""
+    device = replace(get_device("h200"), arch="sm_89")
+    untimed = share_of_the_lists_best(small, device=device)
+    assert untimed == share_of_the_lists_best(small, device=device, key=["M"], top_k=1)
+    assert share_of_the_lists_best(small, device=device, key=["M"]) > max(0.98, untimed + 0.02)
+
+
+@pytest.mark.parametrize("configs", [None, list(map(as_triton, LISTED))])
+def test_timing_that_was_not_asked_for_serves_nearby_sizes(small, configs):
+    fake, sweep = Replayed(small), small.sweeps[0]
+    fake.efficiency = lambda config: 1 / config.num_stages
+    kernel = fake.decorated(configs=configs, key=["M", "N", "K"], device="a100")
+    assert len({fake.call(kernel, sweep, m) for m in range(130, 256, 16)}) == 1
+    assert len(fake.launched) == 6 + 8
+    fake.call(kernel, sweep, 1000)
+    assert len(fake.launched) == 6 + 8 + 6 + 1
+    kernel.cache.clear()
+    fake.call(kernel, sweep, 1000)
+    assert len(fake.launched) == 6 + 8 + 2 * (6 + 1)
 
 
 @pytest.mark.parametrize("top_k", [1, 2])
 def test_a_refused_config_gives_way_to_the_next(small, top_k):
-    first, second, third = leaders(small.sweeps[0], 3)
+    first, second, *others = leaders(small.sweeps[0], 2 + top_k)
     fake = Replayed(small, refuse=[first, second])
-    assert fake.call(fake.decorated(top_k=top_k), small.sweeps[0]) == third
+    assert fake.call(fake.decorated(top_k=top_k), small.sweeps[0]) == max(others, key=fake.efficiency)
 
 
-def test_it_is_held_to_the_users_configs_and_the_limits(small):
-    hooked = []
-    fits = triton.Config({"BM": 16, "BN": 16, "BK": 16, "GROUP_SIZE_M": 4, "ACT": "relu"}, 2, 2, pre_hook=hooked.append)
-    too_large = triton.Config({"BM": 128, "BN": 256, "BK": 128, "GROUP_SIZE_M": 8, "ACT": "relu"}, 8, 3)
-    fake = Replayed(small)
-    kernel = fake.decorated(configs=[too_large, fits])
-    fake.call(kernel, max(small.sweeps, key=lambda sweep: sweep.times_us.min()))
-    assert (kernel.best_config, fake.launched[-1][1], len(hooked)) == (fits, 4, 1)
+def test_a_remembered_config_that_is_refused_later_gives_way_too(small):
+    fake = Replayed(small, refuse=[])
+    kernel = fake.decorated()
+    fake.refuse.append(fake.call(kernel, small.sweeps[0]))
+    assert fake.call(kernel, small.sweeps[0]) == leaders(small.sweeps[0], 2)[1]
+
+
+def test_on_a_list_the_compiler_has_the_last_word(small):
+    over_our_formula, poor = Config(128, 256, 128, 8, 3), Config(16, 16, 16, 2, 2)
+    assert not all(one.passed for one in check(largest(small).problem, over_our_formula, "h200"))
+    configs = [as_triton(poor, GROUP_SIZE_M=4, ACT="relu"), as_triton(over_our_formula, GROUP_SIZE_M=8, ACT="relu")]
+    for refuse, expected in (([], over_our_formula), ([over_our_formula], poor)):
+        fake = Replayed(small, refuse)
+        assert fake.call(fake.decorated(configs=configs), largest(small)) == expected
+    fake = Replayed(small, [poor, over_our_formula])
+    with pytest.raises(triton.runtime.errors.OutOfResources):
+        fake.call(fake.decorated(configs=configs), largest(small))
 
 
 def test_a_recording_trains_a_model_of_its_own(small, cli, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
     fake, data, model = Replayed(small), tmp_path / "mine.parquet", tmp_path / "mine.model"
     kernel = fake.decorated(top_k=6, knobs={"GROUP_SIZE_M": (8, 1)}, record=data)
     for sweep in small.sweeps[:30]:
@@ -157,33 +147,50 @@ def test_a_recording_trains_a_model_of_its_own(small, cli, tmp_path, caplog):
     assert "borrows" not in caplog.text
 
 
-def test_a_misnamed_argument_fails_at_decoration():
-    with pytest.raises(InputError, match="add_product has no argument BLOCK_M"):
-        autotune()(add_product)
+RECORDER = """
+import sys
+from stand_ins import Replayed
+from predictor import load_dataset
+
+dataset = load_dataset(sys.argv[1])
+fake = Replayed(dataset)
+kernel = fake.decorated(top_k=2, record=sys.argv[2])
+for sweep in dataset.sweeps[int(sys.argv[3]) :: 3]:
+    fake.call(kernel, sweep)
+"""
 
 
-def test_import_triton_cache(cli, tmp_path):
-    def entry(block_m, timing):
-        config = triton.Config(
-            {"BLOCK_SIZE_M": block_m, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 32, "GROUP_SIZE_M": 8}, 4, 3
-        )
-        return [vars(config), timing]
+def test_processes_that_share_a_recording_lose_no_row(small, small_file, tmp_path):
+    path, variables = tmp_path / "shared.parquet", os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/tests:{ROOT}/tests/gpu"}
+    runs = [subprocess.Popen([sys.executable, "-c", RECORDER, small_file, path, part], env=variables) for part in "012"]
+    assert [run.wait() for run in runs] == [0] * 3
+    assert np.isfinite(pd.read_parquet(path).time_us).sum() == 2 * len(small.sweeps)
+    assert not path.with_name("shared.parquet.journal").exists()
 
-    timings = [entry(64, [0.012, 0.011, 0.013]), entry(256, [float("inf")] * 3)]
-    for folder, text in {
-        "a": json.dumps({"key": [512, 8, 1024, *["torch.float16"] * 3], "configs_timings": timings}),
-        "b": "{",
-    }.items():
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "mm.autotune.json").write_text(text)
-    cli("import triton-cache {} --device h100 --key K,M,N --trans-b --out {}", tmp_path, tmp_path / "mm.parquet")
-    assert "b/mm.autotune.json is truncated" in cli.stderr
-    assert "1 timings, 1 failed" in cli.stderr
-    dataset = load_dataset(tmp_path / "mm.parquet")
-    assert dataset.sweeps[0].problem == Gemm(8, 1024, 512, dtype="f16", trans_b=True)
-    assert (dataset.configs[0], dataset.sweeps[0].times_us[0]) == (
-        Config(64, 64, 32, 4, 3, knobs={"GROUP_SIZE_M": 8}),
-        12,
-    )
-    line = "import triton-cache {} --device h100 --key M,N,K,X --out {}"
-    assert "--key names 4" in cli(line, tmp_path / "a" / "mm.autotune.json", tmp_path / "x.parquet", status=2)
+
+@pytest.mark.parametrize("content", [b"no dataset", "of another kernel", "no folder"])
+def test_a_recording_that_fails_stops_no_launch_and_harms_no_file(small, small_file, tmp_path, caplog, content):
+    path = tmp_path / "taken.parquet"
+    path.write_bytes(before := content if isinstance(content, bytes) else small_file.read_bytes())
+    fake = Replayed(small)
+    kernel = fake.decorated(top_k=2, record=path / "x.parquet" if content == "no folder" else path)
+    assert all(fake.call(kernel, sweep) in leaders(sweep, 2) for sweep in small.sweeps[:3])
+    assert caplog.text.count("timings are not being recorded") == 1
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tile": ("BLOCK_M", "BN", "BK")}, "mine has no argument BLOCK_M"),
+        ({"shape": ("M", "N")}, "each name three"),
+        ({"record": "x.parquet"}, "record needs top_k"),
+        ({"accept": 3}, "accept must be a function"),
+        ({"knobs": {"GROUP_SIZE_M": []}}, "no value"),
+        ({"configs": [as_triton(SMALL)], "knobs": {"GROUP_SIZE_M": [8]}}, "not both"),
+        ({"prune_configs_by": {"early_config_prune": print}}, "needs configs"),
+    ],
+)
+def test_bad_options_fail_at_decoration(options, message):
+    with pytest.raises(InputError, match=message):
+        Replayed(None).decorated(**options)

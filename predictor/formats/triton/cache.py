@@ -1,7 +1,6 @@
 """The `.autotune.json` files that `triton.autotune(cache_results=True)` leaves in Triton's cache."""
 
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from ...errors import InputError
 from ...files import PathLike, check_size, read_each
 from ...kernels import own_kernel_name
 from ...problem import Gemm
-from .meta import from_meta
+from .meta import Names, find_split_k, find_tile, from_meta
 
 SUFFIX = ".autotune.json"
 
@@ -65,11 +64,7 @@ def _problem(names: list[str], key: list[Any], operands: dict[str, Any]) -> Gemm
 
 def _timing(config: dict[str, Any], timing: Any, tile: Sequence[str] | None) -> tuple[Config, float]:
     meta = config["kwargs"] | {name: value for name, value in config.items() if name != "kwargs"}
-    if tile is None:
-        usual = [
-            [name for name in meta if re.fullmatch(rf"(BLOCK|TILE|B)_?(SIZE_)?{dim}", name, re.I)] for dim in "MNK"
-        ]
-        if any(len(names) != 1 for names in usual):
-            raise InputError(f"cannot tell the tile among {', '.join(config['kwargs'])}: name it with --tile")
-        tile = [names[0] for names in usual]
-    return from_meta(meta, tile), 1000 * float(timing[0] if isinstance(timing, list) else timing)
+    if (tile := tile or find_tile(meta)) is None:
+        raise InputError(f"cannot tell the tile among {', '.join(config['kwargs'])}: name it with --tile")
+    time_ms = timing[0] if isinstance(timing, list) else timing
+    return from_meta(meta, Names(tuple(tile), find_split_k(meta))), 1000 * float(time_ms)

@@ -1,0 +1,191 @@
+"""Putting a user's configs, or ours, in order for one call of their kernel."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from itertools import product
+from math import ceil, inf, prod
+from typing import Any, NamedTuple
+
+import triton
+from triton.runtime import Autotuner
+
+from ..config import Config
+from ..device import Device, get_device
+from ..errors import InputError
+from ..formats.triton.meta import Names, find_split_k, find_tile, from_meta, to_meta
+from ..kernels import get_kernel, own_kernel_name
+from ..kernels.base import Candidates
+from ..kernels.tiling import Facts, Tiling
+from ..model.file import opened
+from ..problem import Gemm
+from ..ranking import choose_model, rank
+from .options import Arguments, Meta, Options
+from .reading import Reading, find_sizes, read_gemm
+from .runtime import device_of
+
+ALL = 100_000  # as a number of picks
+# Our formula for shared memory is for our kernel, and a user's may need less. So a config of theirs is ranked unless
+# the formula says this many times the device's limit. Those past it are tried last.
+SHARED_MEMORY_SLACK = 2
+MAX_NOTES = 10
+LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
+
+log = logging.getLogger(__name__)
+
+
+class NotAGemm(InputError):
+    """The kernel, or one call of it, cannot be read as a GEMM. With a list, Triton's autotuner takes over."""
+
+
+class Call(NamedTuple):
+    reading: Reading
+    device: Device
+    has_model: bool  # of this arch, and for this problem
+    fixed: Meta  # the sides of the tile, or the split, that the call itself sets
+
+
+class Chooser:
+    def __init__(self, stock: Autotuner, options: Options, has_key: bool) -> None:
+        self._stock, self.options, self.has_key, self._said = stock, options, has_key, set[str]()
+        self.name, arg_names = own_kernel_name(stock.base_fn.__name__), stock.arg_names
+        if [config.kwargs for config in stock.configs] == [{}]:
+            raise NotAGemm("its list gives nothing to choose from")
+        size_names = () if callable(options.shape) else options.shape or find_sizes(arg_names)
+        tile = options.tile or find_tile({name for config in stock.configs for name in config.kwargs}, arg_names)
+        for name in (*(size_names or ()), *(tile or ()), *options.knobs):
+            if name not in arg_names:
+                raise InputError(f"{self.name} has no argument {name}")
+        if tile is None:
+            raise NotAGemm("it has no tile named like BLOCK_M, BLOCK_N and BLOCK_K. If it is a GEMM, name it in tile=")
+        if size_names is None:
+            raise NotAGemm(
+                "it has no sizes named like M, N and K. If it is a GEMM, pass shape=, as names or a function"
+            )
+        self.size_names = tuple(size_names)
+
+        self._model = opened(options.model)
+        self._kernel = get_kernel("triton" if self._model is None else self._model.header.kernel)
+        self._borrows = self._kernel.name == "triton"
+        if self._kernel.name not in ("triton", self.name):
+            raise InputError(f"the model is for the {self._kernel.name} kernel, not {self.name}")
+        knobs = {*options.knobs, *(self._model.header.knobs if self._model else ())}
+        self.names = Names(tuple(tile), find_split_k([name for name in arg_names if name not in knobs]))
+        self.settings = [dict(zip(options.knobs, values)) for values in product(*options.knobs.values())]
+        self._picks = lru_cache(maxsize=256)(self._rank)
+
+    def say(self, note: str, level: int = logging.WARNING) -> None:
+        """Once."""
+        if note not in self._said and len(self._said) < MAX_NOTES:
+            self._said.add(note)
+            log.log(level, "%s: %s", self.name, note)
+
+    def read(self, sizes: Sequence[Any], described: Arguments) -> Call:
+        options = self.options
+        # Only what was written for Triton may turn out to be no GEMM. Any other form says that it is one.
+        as_for_triton = self.has_key and self._stock.configs
+        insist = not as_for_triton or any((options.shape, options.tile, options.accept, options.model, options.record))
+        named_device = None if options.device is None else get_device(options.device)
+        try:
+            reading = read_gemm(sizes, described, options.trans_a, options.trans_b, insist)
+            problem, device = reading.problem, named_device or device_of(reading.place)
+            self._kernel.require(problem, device)
+        except InputError as error:
+            raise NotAGemm(str(error)) from None
+        model, _ = choose_model(problem, problem.signature, device, self._kernel, self._model)
+        fixed = {name: described[name] for name in (*self.names.tile, self.names.split_k) if name and name in described}
+        return Call(reading, device, model is not None, fixed)
+
+    def to_config(self, config: triton.Config, call: Call) -> Config:
+        try:
+            return from_meta({**call.fixed, **config.all_kwargs()}, self.names)
+        except InputError as error:
+            raise NotAGemm(str(error)) from None
+
+    def is_persistent(self, call: Call, configs: Sequence[triton.Config], arguments: Arguments) -> bool:
+        """Whether the kernel launches at most a program for each unit, even where it has more tiles."""
+        (_, m, n, _), grid = call.reading.problem.bmnk, arguments["grid"]
+        config, ours = min(self._ours(call, configs), key=lambda pair: pair[1].block_m * pair[1].block_n)
+        if ceil(m / ours.block_m) * ceil(n / ours.block_n) <= call.device.units:
+            return False
+        with suppress(Exception):  # the grid may read what only a hook or a heuristic sets
+            return prod(grid({**arguments, **config.all_kwargs()}) if callable(grid) else grid) <= call.device.units
+        return False
+
+    def within_limits(self, call: Call, config: triton.Config) -> bool:
+        return self._kernel.is_legal(call.reading.problem.signature, self.to_config(config, call), call.device)
+
+    def in_order(self, call: Call, configs: Sequence[triton.Config], persistent: bool) -> list[triton.Config]:
+        """All of them, best first. Those that fail our limits come last, since the compiler may yet take them."""
+        candidates, device = self._candidates(call, configs, persistent)
+        picks = self._picks(call.reading.problem, device, tuple(candidates.configs)) if candidates.configs else []
+        return self._sorted(call, configs, {config: place for place, config in enumerate(picks)})
+
+    def second_opinion(self, call: Call, configs: Sequence[triton.Config], persistent: bool) -> list[triton.Config]:
+        """By the bare time estimate. It knows none of our kernel's quirks, so it errs elsewhere than a borrowed model.
+
+        A kernel with a model of its own needs none, and gets an empty list.
+        """
+        if call.has_model and not self._borrows:
+            return []
+        candidates, device = self._candidates(call, configs, persistent)
+        facts, tiles = Facts.of(call.reading.problem, device), candidates.tiles
+        times_us = self._kernel.estimate(facts, tiles, Tiling(facts, tiles)).time_us
+        return self._sorted(call, configs, dict(zip(candidates.configs, times_us)))
+
+    def proposals(self, call: Call) -> Iterator[triton.Config]:
+        """For a kernel without a list: every config within the limits, best first, with each setting of its knobs."""
+        if self.options.accept is None:
+            self.say(
+                "with neither configs= nor accept=, any tile may be chosen. "
+                "Results are wrong if the kernel constrains its tile"
+            )
+        for pick in self._picks(call.reading.problem, call.device, None):
+            if any(call.fixed.get(name, side) != side for name, side in zip(self.names.tile, pick.tile)):
+                continue
+            if call.has_model and not self._borrows:
+                variants = [pick, *(replace(pick, knobs={**pick.knobs, **one}) for one in self.settings)]
+            else:  # the pick knows nothing of the knobs: take the user's, or those that the kernel's model likes most
+                usual = self._model.configs[0].knobs if self._model else {}
+                variants = [replace(pick, knobs={**usual, **one}) for one in self.settings]
+            for variant in dict.fromkeys(variants):
+                meta = to_meta(variant, self.names)
+                yield triton_config({name: value for name, value in meta.items() if name not in call.fixed})
+
+    def _ours(self, call: Call, configs: Sequence[triton.Config]) -> list[tuple[triton.Config, Config]]:
+        return [(config, self.to_config(config, call)) for config in configs]
+
+    def _candidates(self, call: Call, configs: Sequence[triton.Config], persistent: bool) -> tuple[Candidates, Device]:
+        """With the device as it looks to this kernel."""
+        device = replace(call.device, shared_bytes=SHARED_MEMORY_SLACK * call.device.shared_bytes)
+        if persistent and self._borrows:  # no second program hides its waits, as one would in our kernel
+            device = replace(device, max_waves_per_simd=1)
+        ours = tuple(one for _, one in self._ours(call, configs))
+        return _candidates(self._kernel, call.reading.problem.signature, device, ours), device
+
+    def _sorted(self, call: Call, configs: Sequence[triton.Config], costs: dict[Config, Any]) -> list[triton.Config]:
+        return [config for config, _ in sorted(self._ours(call, configs), key=lambda pair: costs.get(pair[1], inf))]
+
+    def _rank(self, problem: Gemm, device: Device, listed: tuple[Config, ...] | None) -> list[Config]:
+        # Without a list, only its own model knows that a kernel may split K: it may need its output zeroed first.
+        splits = not self._borrows and self.names.split_k is not None
+        budget = self.options.max_configs
+        picks = rank(problem, device, top=ALL, model=self._model, candidates=listed, split_k=splits, max_configs=budget)
+        if picks[0].source == "heuristic":
+            self.say(f"the seed heuristic ranks its configs: {picks[0].reason}")
+            return [pick.config for pick in picks if listed or pick.config.split_k == 1]
+        if self._borrows:
+            without = "" if listed else ", without split-K"
+            self.say(f"it has no model of its own, so it borrows the triton kernel's{without}", logging.INFO)
+        return [pick.config for pick in picks]
+
+
+_candidates = lru_cache(maxsize=256)(Candidates)
+
+
+def triton_config(meta: Meta, arg_names: Sequence[str] = (), pre_hook: Any = None) -> triton.Config:
+    """With `arg_names`, for PyTorch: it gives `num_stages` and its like to a kernel only from `kwargs`."""
+    kwargs = {name: value for name, value in meta.items() if name not in LAUNCH_OPTIONS or name in arg_names}
+    return triton.Config(kwargs, pre_hook=pre_hook, **{name: meta[name] for name in LAUNCH_OPTIONS if name in meta})

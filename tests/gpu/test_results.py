@@ -1,0 +1,213 @@
+"""Real kernels under the decorator give right results: in the interpreter, or on a GPU."""
+
+import pytest
+from gpu_support import PLACE, assert_close, needs_gpu, random, torch
+
+# isort: split
+import triton
+import triton.language as tl
+
+from benchmarks.user_kernels import STYLES
+from predictor import InputError
+from predictor.gpu import autotune
+
+TILE = ("BM", "BN", "BK")
+
+
+@triton.jit
+def load(matrix, rows, columns, height, width):
+    inside = (rows[:, None] < height) & (columns[None, :] < width)
+    return tl.load(matrix + rows[:, None] * width + columns[None, :], mask=inside, other=0.0)
+
+
+@triton.jit
+def store(matrix, rows, columns, height, width, values):
+    inside = (rows[:, None] < height) & (columns[None, :] < width)
+    tl.store(matrix + rows[:, None] * width + columns[None, :], values, mask=inside)
+
+
+@triton.jit
+def block_scaled(x, w, out, scales, M, N, K, group, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """Each column of w has a scale for every `group` values of K. A step reads one scale, so BK must divide `group`."""
+    rows, columns = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1) * BN + tl.arange(0, BN)
+    total = tl.zeros((BM, BN), tl.float32)
+    for start in range(0, K, BK):
+        depth = start + tl.arange(0, BK)
+        scale = tl.load(scales + start // group * N + columns, mask=columns < N, other=0.0)
+        total += tl.dot(load(x, rows, depth, M, K), load(w, depth, columns, K, N)) * scale[None, :]
+    store(out, rows, columns, M, N, total)
+
+
+@triton.jit
+def by_expert(x, w, out, owners, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """The caller has padded each expert's rows to whole blocks, and lists the blocks' owners. BM must be that block's
+    height, which no argument holds."""
+    rows, columns = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1) * BN + tl.arange(0, BN)
+    weights = w + tl.load(owners + tl.program_id(0)) * K * N
+    total = tl.zeros((BM, BN), tl.float32)
+    for start in range(0, K, BK):
+        depth = start + tl.arange(0, BK)
+        total += tl.dot(load(x, rows, depth, M, K), load(weights, depth, columns, K, N))
+    store(out, rows, columns, M, N, total)
+
+
+@triton.jit
+def normalised(x, w, out, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """Each row of the product is divided by its length. One program must see the whole row, so BN is at least N."""
+    rows, columns = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1) * BN + tl.arange(0, BN)
+    total = tl.zeros((BM, BN), tl.float32)
+    for start in range(0, K, BK):
+        depth = start + tl.arange(0, BK)
+        total += tl.dot(load(x, rows, depth, M, K), load(w, depth, columns, K, N))
+    store(out, rows, columns, M, N, total / tl.sqrt(tl.sum(total * total, 1) + 1e-12)[:, None])
+
+
+@triton.jit
+def add_product(count, out, x, w, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """Each launch changes two tensors, and the kernel declares neither."""
+    rows, columns = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1) * BN + tl.arange(0, BN)
+    total = load(out, rows, columns, M, N)
+    for start in range(0, K, BK):
+        depth = start + tl.arange(0, BK)
+        total = tl.dot(load(x, rows, depth, M, K), load(w, depth, columns, K, N), total)
+    store(out, rows, columns, M, N, total)
+    if tl.program_id(0) + tl.program_id(1) == 0:
+        tl.atomic_add(count, 1)
+
+
+def grid(m, n):
+    return lambda meta: (triton.cdiv(m, meta["BM"]), triton.cdiv(n, meta["BN"]))
+
+
+def run_block_scaled(kernel, group=32, m=32, n=64, k=512):
+    x, w, scales = random(m, k), random(k, n), random(k // group, n, dtype=torch.float32)
+    kernel[grid(m, n)](x, w, out := torch.zeros(m, n, device=PLACE), scales, m, n, k, group)
+    assert_close(out, x.double() @ (w.double() * scales.repeat_interleave(group, 0)))
+
+
+def run_by_expert(kernel, height=128, n=64, k=64):
+    m, owners = 4 * height, torch.tensor([0, 2, 2, 1] + [0] * 60, device=PLACE)  # too small a BM reads the spares
+    x, w = random(m, k), random(3, k, n)
+    kernel[grid(m, n)](x, w, out := torch.zeros(m, n, device=PLACE), owners, m, n, k)
+    assert_close(out, (x.double().view(4, height, k) @ w.double()[owners[:4]]).view(m, n))
+
+
+def run_normalised(kernel, m=48, n=128, k=128):
+    x, w = random(m, k), random(k, n)
+    kernel[grid(m, n)](x, w, out := torch.zeros(m, n, device=PLACE), m, n, k)
+    assert_close(out, torch.nn.functional.normalize(x.double() @ w.double()))
+
+
+def listed(tiles):
+    return [triton.Config(dict(zip(TILE, tile))) for tile in tiles]
+
+
+def divides_group(meta, args):
+    return args["group"] % meta["BK"] == 0
+
+
+def pruning(accept):
+    def prune(configs, args, **kwargs):
+        return [config for config in configs if accept(config.kwargs, args | kwargs)]
+
+    return {"early_config_prune": prune}
+
+
+ANY_TILES = [(32, 32, 128), (16, 32, 64), (128, 128, 32), (128, 128, 16), (32, 64, 32)]
+CONSTRAINED = [
+    (block_scaled, run_block_scaled, divides_group),
+    (by_expert, run_by_expert, lambda meta, args: meta["BM"] == 128),
+    (normalised, run_normalised, lambda meta, args: meta["BN"] >= args["N"]),
+]
+
+
+@pytest.mark.parametrize(("fn", "run", "accept"), CONSTRAINED)
+def test_a_list_or_accept_keeps_a_constrained_kernel_right(fn, run, accept, caplog):
+    run(autotune(listed(ANY_TILES), ["M"], pruning(accept))(fn))
+    run(autotune(listed(ANY_TILES), accept=accept)(fn))
+    run(autotune(accept=accept)(fn))
+    assert "wrong" not in caplog.text
+    with pytest.raises(AssertionError):
+        run(autotune()(fn))
+    assert "Results are wrong" in caplog.text
+
+
+def twice(launch, quantiles):
+    launch()
+    launch()
+    return [1.0] * len(quantiles)
+
+
+TIMER = {"do_bench": twice} if PLACE == "cpu" else {}
+
+
+@pytest.mark.parametrize("timing", [{}, {"device": "a100"}, {"top_k": 2}])
+@pytest.mark.parametrize("way", ["accept", "pruning"])
+def test_a_constraint_holds_when_an_argument_outside_the_key_changes(way, timing):
+    by_list = {"configs": listed(ANY_TILES), "prune_configs_by": pruning(divides_group)}
+    options = {"accept": divides_group} if way == "accept" else by_list
+    kernel = autotune(key=["N", "K"], **options, **timing, **TIMER)(block_scaled)
+    x, w, scales = random(32, 256), random(256, 64), random(16, 64, dtype=torch.float32)
+    for group in (256, 16, 256):  # with the very same tensors
+        kernel[grid(32, 64)](x, w, out := torch.zeros(32, 64, device=PLACE), scales, 32, 64, 256, group)
+        assert_close(out, x.double() @ (w.double() * scales[: 256 // group].repeat_interleave(group, 0)))
+
+
+def test_nothing_runs_if_nothing_is_accepted():
+    with pytest.raises(InputError, match="no config suits this call"):
+        run_block_scaled(autotune(accept=divides_group)(block_scaled), group=8)
+
+
+def run_add_product(kernel, m=40, n=64, k=96):
+    """The launches that it counted, and the output's error if that started at 5."""
+    x, w, out, count = random(m, k), random(k, n), torch.full((m, n), 5.0, device=PLACE), torch.zeros(1, device=PLACE)
+    kernel[grid(m, n)](count, out, x, w, m, n, k)
+    return count.item(), round((out - x.float() @ w.float()).mean().item(), 2)
+
+
+@pytest.mark.parametrize("sizes", [(40, 64, 96), (64, 64, 64)])
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ({"key": ["M"], "device": "a100"}, 5),
+        ({"top_k": 3, "restore_value": ["out"], "reset_to_zero": ["count"]}, 5),
+        ({"top_k": 3, "reset_to_zero": ["out", "count"]}, 0),
+    ],
+)
+def test_timing_leaves_no_trace(options, kept, sizes):
+    kernel = autotune(listed(ANY_TILES), **options, **TIMER)(add_product)
+    assert run_add_product(kernel, *sizes) == (1, kept)
+    assert len(kernel.configs_timings) >= 3
+
+
+@pytest.mark.parametrize("options", [{}, {"top_k": 3}, {"device": "l40s"}])
+@pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
+def test_the_styles_that_people_write(style, options, caplog):
+    dtype = torch.float16 if style.dtype == torch.bfloat16 else style.dtype  # the interpreter has no bf16
+    x, weight = random(20, 192, dtype=dtype), random(144, 192, dtype=dtype)
+    kernel = style.under(autotune, **options, **TIMER)
+    assert_close(style.launch(kernel, x, weight), style.reference(x, weight))
+    assert "triton.autotune tunes it" not in caplog.text
+
+
+@needs_gpu
+def test_nothing_is_timed_during_a_capture():
+    run_add_product(autotune()(add_product))
+    kernel, graph = autotune(top_k=3)(add_product), torch.cuda.CUDAGraph()
+    x, w, out, count = random(40, 96), random(96, 64), torch.zeros(40, 64, device=PLACE), torch.zeros(1, device=PLACE)
+    with torch.cuda.graph(graph):
+        kernel[grid(40, 64)](count, out, x, w, 40, 64, 96)
+    graph.replay()
+    assert_close(out, x.double() @ w.double())
+    assert not kernel.cache
+
+
+@needs_gpu
+def test_cache_results_spares_a_second_process_the_timing(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    kernels = [
+        autotune(listed(ANY_TILES), ["M"], do_bench=timer, cache_results=True, device="a100")(add_product)
+        for timer in (None, lambda launch: pytest.fail("timed again"))
+    ]
+    assert [run_add_product(kernel) for kernel in kernels] == [(1, 5)] * 2
+    assert kernels[0].best_config == kernels[1].best_config
