@@ -1,6 +1,6 @@
-"""On a GPU: our picks beside `triton.autotune` and the vendor library, on layers that are not in the data.
+"""On a GPU: `matmul` and `conv2d` beside `triton.autotune` and the vendor library, on layers that are not in the data.
 
-    python benchmarks/against_autotune.py matmul | conv2d | fused | cold
+    python benchmarks/against_autotune.py matmul | conv2d | cold
 
 Each part is one run with both sides in it. `cold` starts each side from an empty Triton cache.
 """
@@ -12,20 +12,17 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from random import Random
 
-import fused_matmul
 import numpy as np
 import torch
 import triton
+from user_kernels import TUTORIAL
 
 from predictor import Config, Conv2d, Gemm, gpu, predict
 from predictor.data.storage import bundled_datasets, load_dataset
 from predictor.gpu import kernels
 from predictor.gpu.bench import Ring, time_in_graph, vendor
 from predictor.gpu.launch import Launch, element_counts
-from predictor.learning.training import train
 from predictor.problem import Problem
 
 ROWS = (1, 16, 128, 1024, 4096)
@@ -65,25 +62,7 @@ LAYERS = [  # side, in and out channels, filter, stride: after Inception, DenseN
     (13, 192, 384, 3, 1),
     (13, 384, 256, 3, 1),
 ]
-# block_m, block_n, block_k, stages, warps: the Triton tutorial's list for CUDA, and Inductor's for convs.
-TUTORIAL = [
-    (128, 256, 64, 3, 8),
-    (64, 256, 32, 4, 4),
-    (128, 128, 32, 4, 4),
-    (128, 64, 32, 4, 4),
-    (64, 128, 32, 4, 4),
-    (128, 32, 32, 4, 4),
-    (64, 32, 32, 5, 2),
-    (32, 64, 32, 5, 2),
-    (128, 256, 128, 3, 8),
-    (256, 128, 128, 3, 8),
-    (256, 64, 128, 4, 4),
-    (64, 256, 128, 4, 4),
-    (128, 128, 128, 4, 4),
-    (128, 64, 64, 4, 4),
-    (64, 128, 64, 4, 4),
-    (128, 32, 64, 4, 4),
-]
+# block_m, block_n, block_k, stages, warps: Inductor's list for convs.
 INDUCTOR = [
     (64, 256, 16, 2, 4),
     (256, 64, 16, 2, 4),
@@ -122,14 +101,11 @@ CONVS = [
 
 Side = Callable[[Problem, torch.Tensor, torch.Tensor], torch.Tensor]  # on flat operands
 compiles: list[object] = []  # Triton's hook fires for each kernel that a process builds or loads
-BIAS = torch.randn(2**16, device="cuda", dtype=torch.bfloat16)
 
 
-def autotuned(
-    kernel: triton.JITFunction, listed: list[tuple[int, ...]], key: list[str], **meta: int
-) -> triton.KernelInterface:
+def autotuned(kernel: triton.JITFunction, listed: list[tuple[int, ...]], key: list[str]) -> triton.KernelInterface:
     configs = [
-        triton.Config(dict(BLOCK_M=m, BLOCK_N=n, BLOCK_K=k, **meta), warps, stages) for m, n, k, stages, warps in listed
+        triton.Config({"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": k}, warps, stages) for m, n, k, stages, warps in listed
     ]
     return triton.autotune(configs, key)(kernel)
 
@@ -150,14 +126,6 @@ def ours(p: Problem, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     x, weight = a.view(p.batch, p.in_h, p.in_w, -1), b.view(p.out_channels, p.filter_h, p.filter_w, -1)
     out = gpu.conv2d(x.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2), stride=p.stride, padding=p.pad_h)
     return out.permute(0, 2, 3, 1)
-
-
-def fused(kernel: triton.KernelInterface) -> Side:
-    return lambda p, a, b: fused_matmul.call(kernel, a.view(p.m, p.k), b.view(p.n, p.k).T, BIAS)
-
-
-def fused_vendor(p: Gemm, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    return torch._addmm_activation(BIAS[: p.n], a.view(p.m, p.k), b.view(p.n, p.k).T)  # cuBLASLt's own epilogue
 
 
 def rings(problem: Problem) -> list[Ring]:
@@ -242,46 +210,12 @@ def conv2d() -> None:
     overhead("conv2d", lambda: gpu.conv2d(x, w) is None, bare_launch(problem, x, w))
 
 
-def own_model(folder: str) -> Path:
-    """Record the fused kernel on random layers, none of which is in the race, and train on that."""
-    record, random, start = Path(folder, "fused.parquet"), Random(0), time.perf_counter()
-    tuner = gpu.autotune(knobs={"GROUP_SIZE_M": (8, 16)}, top_k=8, record=record)(fused_matmul.fused_linear)
-    for _ in range(100):
-        problem = Gemm(
-            round(2 ** random.uniform(0, 12.3)), *(256 * round(2 ** random.uniform(2, 6.4)) for _ in "nk"), trans_b=True
-        )
-        if problem.layer not in WEIGHTS.values():
-            fused(tuner)(problem, small(problem.m * problem.k), small(problem.n * problem.k))
-    dataset = load_dataset(record)
-    train(dataset).save(record.with_suffix(".model"))
-    print(f"recorded and trained in {time.perf_counter() - start:.0f} s: {dataset.summary()}")
-    return record.with_suffix(".model")
-
-
-def fused_race() -> None:
-    decorated = partial(gpu.autotune, knobs={"GROUP_SIZE_M": (8,)})
-    with tempfile.TemporaryDirectory() as folder:
-        own = decorated(model=own_model(folder))(fused_matmul.fused_linear)
-    borrowed = decorated()(fused_matmul.fused_linear)
-    theirs = autotuned(fused_matmul.fused_linear, TUTORIAL, ["M", "N", "K"], GROUP_SIZE_M=8)
-    race(
-        GEMMS,
-        {"shipped model": fused(borrowed), "own model": fused(own), "autotune": fused(theirs), "vendor": fused_vendor},
-    )
-    call = partial(fused_matmul.call, x=small(256, 256), w=small(1024, 256).T, bias=BIAS)
-    for name, kernel in (("shipped model", borrowed), ("own model", own)):
-        call(kernel)
-        meta = kernel.best_config.all_kwargs()
-        overhead(name, lambda k=kernel: call(k) is None, lambda m=meta: call(fused_matmul.fused_linear, **m) is None)
-    cold({"shipped model": fused(borrowed), "own model": fused(own), "autotune": fused(theirs)})
-
-
 def cold(sides: dict[str, Side]) -> None:
     n, k = WEIGHTS["falcon-7b qkv"]
     rows = sorted(set(np.geomspace(2, 4000, 122).round().astype(int).tolist()) - set(ROWS))[-100:]
     x, weight = small(max(rows) * k), small(n * k)
     for name, side in sides.items():
-        for kernel in (kernels.gemm, kernels.sum_slices, fused_matmul.fused_linear):
+        for kernel in (kernels.gemm, kernels.sum_slices):
             kernel.device_caches.clear()
         with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
             before = len(compiles)
@@ -300,4 +234,4 @@ if __name__ == "__main__":
     assert not [str(problem) for problem in GEMMS + CONVS if problem.layer in measured]
     print(torch.cuda.get_device_name(), "with Triton", triton.__version__)
     for part in sys.argv[1:]:
-        {"matmul": matmul, "conv2d": conv2d, "fused": fused_race, "cold": cold_matmul}[part]()
+        {"matmul": matmul, "conv2d": conv2d, "cold": cold_matmul}[part]()

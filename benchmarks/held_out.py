@@ -36,9 +36,7 @@ def main() -> None:
         print(f"{op} without split-K, against the best without: {efficiency(unsplit, model, split_k=False):.3f}")
         if op == "gemm":
             alike = training.subset(sweep for sweep in training.sweeps if sweep.problem.signature == usual)
-            print(
-                f"trained on those alone with max_configs=32: {efficiency(part, train(alike, max_configs=32)):.3f}"
-            )
+            print(f"trained on those alone with max_configs=32: {efficiency(part, train(alike, max_configs=32)):.3f}")
     header = c_header(models, get_device("h100"))
     for model, test in zip(models, tests):
         picks, time_ns = header_picks(header, [sweep.problem for sweep in test.sweeps])
