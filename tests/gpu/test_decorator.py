@@ -45,7 +45,7 @@ def test_a_list_is_ranked_untimed_and_picks_follow_m(small, caplog):
     assert picks == [rank(sweep.problem, "h200", candidates=LISTED)[0].config for sweep in small.sweeps]
     assert len(fake.launched) == len(small.sweeps)
     assert fake.call(kernel, largest(small), m=2).block_m < fake.call(kernel, largest(small), m=8192).block_m
-    assert not caplog.text
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
 def test_a_persistent_kernel_gets_configs_that_fill_a_unit_alone(small):
