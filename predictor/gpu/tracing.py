@@ -5,7 +5,6 @@ there. What the user wrote is traced too, which makes PyTorch guard whatever tha
 it runs in functions whose results PyTorch takes as constants, and which are given plain values only.
 """
 
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -14,18 +13,17 @@ from typing import Any
 
 import torch
 import triton
-from torch._dynamo.comptime import comptime
 from torch._dynamo.variables.functions import DynamoTritonHOPifier
 from torch._higher_order_ops.triton_kernel_wrap import TritonHOPifier
-from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_scalar, has_static_value
 from triton.runtime import Autotuner
 from triton.runtime.autotuner import Heuristics
 
 from ..errors import InputError
 from .choosing import Chooser, NotAGemm, triton_config
+from .hints import hinted
 from .options import Arguments, Meta
-from .reading import Operand, describe, sizes_of
+from .reading import Operand, sizes_of
 from .runtime import REFUSALS, jit_function
 
 # A dynamic M gets a graph for each range: its upper bound, and the M that is predicted for. With a first graph for a
@@ -34,7 +32,6 @@ M_RANGES = ((32, 32), (256, 128), (1024, 512))
 LARGE_M = 4096
 
 Items = tuple[tuple[str, Any], ...]  # a mapping, as a constant
-_hint = getattr(symbolic_shapes, "optimization_hint", None) or symbolic_shapes.size_hint  # type: ignore[attr-defined]
 
 
 def pruner(stock: Autotuner, chooser: Chooser) -> Callable[..., list[triton.Config]]:
@@ -100,8 +97,8 @@ def pruner(stock: Autotuner, chooser: Chooser) -> Callable[..., list[triton.Conf
                 raise InputError("no config survives the kernel's pruning")
             listed = tuple(_exact(config.all_kwargs()) for config in configs)
         sizes = sizes_of(arguments, size_names, shape)
-        described = tuple((name, _hinted(arguments[name])) for name in arg_names if name in arguments)
-        call = (_hinted(sizes), _m_to_predict_for(sizes[0]), described, listed)
+        described = tuple((name, hinted(arguments[name])) for name in arg_names if name in arguments)
+        call = (hinted(sizes), _m_to_predict_for(sizes[0]), described, listed)
 
         available, wanted = counts(call)
         chosen: list[triton.Config] = []
@@ -131,7 +128,7 @@ def _heuristics_below(stock: Autotuner) -> tuple[tuple[str, Callable[[Arguments]
 
 def _m_to_predict_for(m: Any) -> Any:
     if not isinstance(m, int | torch.SymInt) or has_static_value(m):
-        return _hinted(m)
+        return hinted(m)
     for bound, typical in M_RANGES:
         if guard_or_false(m <= bound):
             return typical
@@ -142,46 +139,6 @@ def _exact(meta: Meta) -> Items:
     """The graph is held to these values."""
     numbers = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
     return tuple((name, guard_scalar(value) if isinstance(value, numbers) else value) for name, value in meta.items())
-
-
-def _hinted(value: Any) -> Any:
-    """An argument as it is in the call that is traced, in plain values. The graph is not held to them."""
-    if _is_opaque(value):
-        return None
-    if isinstance(value, torch.Tensor):
-        return Operand(value.dtype, value.device, _hinted(tuple(value.shape)), _hinted(value.stride()))
-    if isinstance(value, tuple):
-        return tuple(_hinted(one) for one in value)
-    if isinstance(value, bool):
-        return value
-    if isinstance(value, int | torch.SymInt):
-        return _hint(value)
-    if isinstance(value, float | torch.SymFloat):
-        return 1.0
-    return value if torch.compiler.is_dynamo_compiling() else describe(value)
-
-
-def _is_opaque(value: Any) -> bool:
-    """A descriptor that is made in the graph is: even `isinstance` of it would end the trace."""
-    if not torch.compiler.is_dynamo_compiling():
-        return False
-    comptime(_look_at_value)
-    return _was_opaque()
-
-
-_last_look = threading.local()
-
-
-def _look_at_value(context: Any) -> None:
-    try:
-        _last_look.opaque = context.get_local("value").python_type() is None
-    except NotImplementedError:
-        _last_look.opaque = True
-
-
-@torch.compiler.assume_constant_result
-def _was_opaque() -> bool:
-    return _last_look.opaque
 
 
 def _compiles(kernel: Any, described: Arguments, meta: Meta) -> bool:

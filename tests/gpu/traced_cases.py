@@ -215,3 +215,15 @@ def test_wrap_triton_alone_and_in_an_op():
         x, weight = operands(100)
         for function in (op, wrapped, torch.compile(op, fullgraph=True, dynamic=True)):
             torch.testing.assert_close(function(x, weight), x.float() @ weight.float().T, atol=0.05, rtol=0.01)
+
+
+def test_a_size_that_depends_on_data():
+    kernel = decorated()
+
+    def function(x, weight):
+        return linear(kernel, x[torch.nonzero(x[:, 0] > 0)[:, 0]], weight)
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = Compiled(function)
+        compiled._function(*operands(8192))
+    assert list(map(tile_of, *compiled.graphs[0])) == [best(4096)]
