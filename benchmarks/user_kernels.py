@@ -13,6 +13,8 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from predictor.seeds.schedule import ceil_div
+
 Tensor = torch.Tensor
 SCALE_GROUP = 128
 # block_m, block_n, block_k, stages, warps: the Triton tutorial's list for CUDA.
@@ -52,10 +54,6 @@ class Style(NamedTuple):
 def constants(place: torch.device, dtype: torch.dtype) -> Tensor:
     """Between 0.5 and 1.5, for biases and scales."""
     return (torch.rand(2**22, generator=torch.Generator().manual_seed(0)) + 0.5).to(place, dtype)
-
-
-def cdiv(size: int, block: int) -> int:
-    return -(-size // block)
 
 
 @triton.jit
@@ -98,7 +96,7 @@ def strided(
 def launch_strided(kernel: Any, x: Tensor, weight: Tensor) -> Tensor:
     (m, k), n, w = x.shape, len(weight), weight.T
     y, bias = x.new_empty(m, n), constants(x.device, x.dtype)[:n]
-    launch = kernel[lambda meta: (cdiv(m, meta["BLOCK_SIZE_M"]) * cdiv(n, meta["BLOCK_SIZE_N"]),)]
+    launch = kernel[lambda meta: (ceil_div(m, meta["BLOCK_SIZE_M"]) * ceil_div(n, meta["BLOCK_SIZE_N"]),)]
     launch(x, w, bias, y, m, n, k, *x.stride(), *w.stride(), *y.stride())
     return y
 
@@ -136,7 +134,7 @@ def units(place: torch.device) -> int:
 def launch_persistent(kernel: Any, x: Tensor, weight: Tensor) -> Tensor:
     (m, k), n = x.shape, len(weight)
     y = x.new_empty(m, n)
-    launch = kernel[lambda meta: (min(units(x.device), cdiv(m, meta["BLOCK_M"]) * cdiv(n, meta["BLOCK_N"])),)]
+    launch = kernel[lambda meta: (min(units(x.device), ceil_div(m, meta["BLOCK_M"]) * ceil_div(n, meta["BLOCK_N"])),)]
     launch(*(TensorDescriptor.from_tensor(tensor, [1, 1]) for tensor in (y, x, weight)), m, n, k)
     return y
 
@@ -160,14 +158,14 @@ def block_scaled(
 
 
 def scales(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    groups, numbers = cdiv(x.shape[1], SCALE_GROUP), constants(x.device, torch.float32)
-    return tuple(numbers[: rows * groups].view(rows, groups) for rows in (len(x), cdiv(len(weight), SCALE_GROUP)))
+    groups, numbers = ceil_div(x.shape[1], SCALE_GROUP), constants(x.device, torch.float32)
+    return tuple(numbers[: rows * groups].view(rows, groups) for rows in (len(x), ceil_div(len(weight), SCALE_GROUP)))
 
 
 def launch_block_scaled(kernel: Any, x: Tensor, weight: Tensor) -> Tensor:
     (m, k), n = x.shape, len(weight)
     y, (x_scales, w_scales) = x.new_empty(m, n, dtype=torch.float16), scales(x, weight)
-    launch = kernel[lambda meta: (cdiv(m, meta["BM"]), cdiv(n, meta["BN"]))]
+    launch = kernel[lambda meta: (ceil_div(m, meta["BM"]), ceil_div(n, meta["BN"]))]
     launch(x, x_scales, weight, w_scales, y, m, n, k, SCALE_GROUP)
     return y
 
@@ -200,7 +198,9 @@ def atomic_split_k(
 def launch_atomic_split_k(kernel: Any, x: Tensor, weight: Tensor) -> Tensor:
     (m, k), n = x.shape, len(weight)
     y = x.new_zeros(m, n, dtype=torch.float32)
-    kernel[lambda meta: (cdiv(m, meta["TILE_M"]), cdiv(n, meta["TILE_N"]), meta["SPLIT_K"])](x, weight.T, y, m, n, k)
+    kernel[lambda meta: (ceil_div(m, meta["TILE_M"]), ceil_div(n, meta["TILE_N"]), meta["SPLIT_K"])](
+        x, weight.T, y, m, n, k
+    )
     return y
 
 

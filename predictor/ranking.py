@@ -13,7 +13,7 @@ from .config import Config
 from .device import Device, DeviceLike, get_device
 from .errors import InputError, require_type, unknown
 from .kernels import BUILT_IN, get_kernel
-from .kernels.base import Candidates, Kernel, space_candidates
+from .kernels.base import Candidates, Kernel, remembered_candidates, space_candidates
 from .kernels.tiling import Facts
 from .limits import Check
 from .model import Model, scorer_of
@@ -221,8 +221,5 @@ def _distinct_configs(candidates: Iterable[Config]) -> tuple[Config, ...]:
     return tuple(dict.fromkeys(configs))
 
 
-_remembered_candidates = lru_cache(maxsize=256)(Candidates)
-
-
 def _given_candidates(query: Query, knobs: Sequence[str] = ()) -> Candidates:
-    return _remembered_candidates(query.kernel, query.signature, query.device, query.given, tuple(knobs))
+    return remembered_candidates(query.kernel, query.signature, query.device, query.given, tuple(knobs))

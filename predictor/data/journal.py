@@ -46,13 +46,19 @@ def write_entry(dataset: PathLike, entry: Entry) -> None:
     write_text(journal_of(dataset) / f"{time.time_ns()}-{uuid4().hex}.json", json.dumps(stored))
 
 
-def read_entries(dataset: PathLike) -> dict[Path, Entry]:
-    """Oldest first. Read these before the dataset: one that vanishes meanwhile has been folded into it."""
-    entries = {}
+def entry_paths(dataset: PathLike) -> list[Path]:
+    """Oldest first."""
     with suppress(FileNotFoundError):
-        for path in sorted(journal_of(dataset).glob("*.json")):
-            with suppress(FileNotFoundError):
-                entries[path] = _read_entry(path)
+        return sorted(journal_of(dataset).glob("*.json"))
+    return []
+
+
+def read_entries(dataset: PathLike) -> list[Entry]:
+    """Read these before the dataset: one that vanishes meanwhile has been folded into it."""
+    entries = []
+    for path in entry_paths(dataset):
+        with suppress(FileNotFoundError):
+            entries.append(_read_entry(path))
     return entries
 
 

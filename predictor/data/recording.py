@@ -9,7 +9,7 @@ from filelock import FileLock
 from ..errors import InputError
 from ..files import PathLike
 from .dataset import Dataset, DatasetBuilder, Metadata
-from .journal import Entry, journal_of, read_entries, write_entry
+from .journal import Entry, entry_paths, journal_of, read_entries, write_entry
 from .storage import load_dataset, save_dataset
 
 # Folding rewrites the whole file, so the next fold waits this many times as long as the last one took.
@@ -33,9 +33,9 @@ class Recorder:
     def fold(self, *new: Entry) -> Dataset | None:
         """Move the journal into the dataset, and return that. A timing that arrives twice is merged with itself."""
         with self._lock():
-            start, waiting = time.monotonic(), read_entries(self.path)
+            start, waiting = time.monotonic(), entry_paths(self.path)
             dataset = load_dataset(self.path) if self.path.exists() else None
-            entries = [*new] if dataset else [*waiting.values(), *new]  # a loaded dataset has its journal
+            entries = [*new] if dataset else [*read_entries(self.path), *new]  # a loaded dataset has its journal
             if any(one.metadata != self.metadata for one in ([dataset] if dataset else entries)):
                 raise InputError(
                     f"{self.path} holds other data (another kernel, compiler or kind of sweep): name a new file"

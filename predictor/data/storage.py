@@ -39,7 +39,7 @@ def load_dataset(*paths: PathLike, device: DeviceLike | None = None, kernel: str
     of_files: list[Metadata] = []
     for path in paths:
         require_path("each of paths", path)
-        waiting = read_entries(path).values()
+        waiting = read_entries(path)
         table = read_table(path, _COLUMNS)
         stored = _stored_metadata(table)
         knobs, devices = stored.pop("knobs", None), stored.pop("devices", {})

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
-from math import ceil, inf, prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import triton
@@ -17,11 +17,12 @@ from ..device import Device, get_device
 from ..errors import InputError
 from ..formats.triton.meta import Names, find_split_k, find_tile, from_meta, to_meta
 from ..kernels import get_kernel, own_kernel_name
-from ..kernels.base import Candidates
+from ..kernels.base import Candidates, remembered_candidates
 from ..kernels.tiling import Facts, Tiling
 from ..model.file import opened
 from ..problem import Gemm
 from ..ranking import choose_model, rank
+from ..seeds.schedule import ceil_div
 from .options import Arguments, Meta, Options
 from .reading import Reading, find_sizes, read_gemm
 from .runtime import device_of
@@ -32,6 +33,8 @@ ALL = 100_000  # as a number of picks
 SHARED_MEMORY_SLACK = 2
 MAX_NOTES = 10
 LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
+
+Pairs = list[tuple[triton.Config, Config]]  # each of a user's configs, and the same in our terms
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +48,18 @@ class Call(NamedTuple):
     device: Device
     has_model: bool  # of this arch, and for this problem
     fixed: Meta  # the sides of the tile, or the split, that the call itself sets
+
+
+class Ranked(NamedTuple):
+    """A user's list, for one call."""
+
+    pairs: Pairs  # best first
+    candidates: Candidates
+    device: Device  # as it looks to this kernel
+
+    @property
+    def configs(self) -> list[triton.Config]:
+        return [config for config, _ in self.pairs]
 
 
 class Chooser:
@@ -104,36 +119,29 @@ class Chooser:
         except InputError as error:
             raise NotAGemm(str(error)) from None
 
-    def is_persistent(self, call: Call, configs: Sequence[triton.Config], arguments: Arguments) -> bool:
-        """Whether the kernel launches at most a program for each unit, even where it has more tiles."""
-        (_, m, n, _), grid = call.reading.problem.bmnk, arguments["grid"]
-        config, ours = min(self._ours(call, configs), key=lambda pair: pair[1].block_m * pair[1].block_n)
-        if ceil(m / ours.block_m) * ceil(n / ours.block_n) <= call.device.units:
-            return False
-        with suppress(Exception):  # the grid may read what only a hook or a heuristic sets
-            return prod(grid({**arguments, **config.all_kwargs()}) if callable(grid) else grid) <= call.device.units
-        return False
-
     def within_limits(self, call: Call, config: triton.Config) -> bool:
         return self._kernel.is_legal(call.reading.problem.signature, self.to_config(config, call), call.device)
 
-    def in_order(self, call: Call, configs: Sequence[triton.Config], persistent: bool) -> list[triton.Config]:
+    def in_order(self, call: Call, configs: Sequence[triton.Config], arguments: Arguments) -> Ranked:
         """All of them, best first. Those that fail our limits come last, since the compiler may yet take them."""
-        candidates, device = self._candidates(call, configs, persistent)
-        picks = self._picks(call.reading.problem, device, tuple(candidates.configs)) if candidates.configs else []
-        return self._sorted(call, configs, {config: place for place, config in enumerate(picks)})
+        problem, pairs = call.reading.problem, [(config, self.to_config(config, call)) for config in configs]
+        device = replace(call.device, shared_bytes=SHARED_MEMORY_SLACK * call.device.shared_bytes)
+        if self._borrows and _is_persistent(call, pairs, arguments):
+            device = replace(device, max_waves_per_simd=1)  # no second program hides its waits, as in our kernel
+        candidates = remembered_candidates(self._kernel, problem.signature, device, tuple(ours for _, ours in pairs))
+        picks = self._picks(problem, device, tuple(candidates.configs)) if candidates.configs else []
+        return Ranked(_by_cost(pairs, {config: place for place, config in enumerate(picks)}), candidates, device)
 
-    def second_opinion(self, call: Call, configs: Sequence[triton.Config], persistent: bool) -> list[triton.Config]:
+    def second_opinion(self, call: Call, ranked: Ranked) -> list[triton.Config]:
         """By the bare time estimate. It knows none of our kernel's quirks, so it errs elsewhere than a borrowed model.
 
         A kernel with a model of its own needs none, and gets an empty list.
         """
         if call.has_model and not self._borrows:
             return []
-        candidates, device = self._candidates(call, configs, persistent)
-        facts, tiles = Facts.of(call.reading.problem, device), candidates.tiles
+        facts, tiles = Facts.of(call.reading.problem, ranked.device), ranked.candidates.tiles
         times_us = self._kernel.estimate(facts, tiles, Tiling(facts, tiles)).time_us
-        return self._sorted(call, configs, dict(zip(candidates.configs, times_us)))
+        return [config for config, _ in _by_cost(ranked.pairs, dict(zip(ranked.candidates.configs, times_us)))]
 
     def proposals(self, call: Call) -> Iterator[triton.Config]:
         """For a kernel without a list: every config within the limits, best first, with each setting of its knobs."""
@@ -154,20 +162,6 @@ class Chooser:
                 meta = to_meta(variant, self.names)
                 yield triton_config({name: value for name, value in meta.items() if name not in call.fixed})
 
-    def _ours(self, call: Call, configs: Sequence[triton.Config]) -> list[tuple[triton.Config, Config]]:
-        return [(config, self.to_config(config, call)) for config in configs]
-
-    def _candidates(self, call: Call, configs: Sequence[triton.Config], persistent: bool) -> tuple[Candidates, Device]:
-        """With the device as it looks to this kernel."""
-        device = replace(call.device, shared_bytes=SHARED_MEMORY_SLACK * call.device.shared_bytes)
-        if persistent and self._borrows:  # no second program hides its waits, as one would in our kernel
-            device = replace(device, max_waves_per_simd=1)
-        ours = tuple(one for _, one in self._ours(call, configs))
-        return _candidates(self._kernel, call.reading.problem.signature, device, ours), device
-
-    def _sorted(self, call: Call, configs: Sequence[triton.Config], costs: dict[Config, Any]) -> list[triton.Config]:
-        return [config for config, _ in sorted(self._ours(call, configs), key=lambda pair: costs.get(pair[1], inf))]
-
     def _rank(self, problem: Gemm, device: Device, listed: tuple[Config, ...] | None) -> list[Config]:
         # Without a list, only its own model knows that a kernel may split K: it may need its output zeroed first.
         splits = not self._borrows and self.names.split_k is not None
@@ -182,7 +176,19 @@ class Chooser:
         return [pick.config for pick in picks]
 
 
-_candidates = lru_cache(maxsize=256)(Candidates)
+def _is_persistent(call: Call, pairs: Pairs, arguments: Arguments) -> bool:
+    """Whether the kernel launches at most a program for each unit, even where it has more tiles."""
+    (_, m, n, _), grid = call.reading.problem.bmnk, arguments.get("grid")
+    config, ours = min(pairs, key=lambda pair: pair[1].block_m * pair[1].block_n)
+    if grid is None or ceil_div(m, ours.block_m) * ceil_div(n, ours.block_n) <= call.device.units:
+        return False
+    with suppress(Exception):  # the grid may read what only a hook or a heuristic sets
+        return prod(grid({**arguments, **config.all_kwargs()}) if callable(grid) else grid) <= call.device.units
+    return False
+
+
+def _by_cost(pairs: Pairs, costs: dict[Config, Any]) -> Pairs:
+    return sorted(pairs, key=lambda pair: costs.get(pair[1], inf))
 
 
 def triton_config(meta: Meta, arg_names: Sequence[str] = (), pre_hook: Any = None) -> triton.Config:

@@ -54,7 +54,7 @@ def pruner(stock: Autotuner, chooser: Chooser) -> Callable[..., list[triton.Conf
             call = call._replace(reading=call.reading._replace(problem=replace(call.reading.problem, m=m or 1)))
             if not listed:
                 return list(chooser.proposals(call)), options.top_k or 1
-            order = chooser.in_order(call, configs, persistent=False)
+            order = chooser.in_order(call, configs, {}).configs  # PyTorch shows a pruner no grid
             if call.reading.place.type != "cuda":  # no compiler to ask
                 order.sort(key=lambda config: not chooser.within_limits(call, config))
             return order, options.top_k or 1

@@ -165,10 +165,9 @@ class Tuned(Autotuner):
                 order = self._accepted(chooser.proposals(call), arguments, count + SPARES)
                 return Trial(call, args, kwargs, arguments, order, [], count)
             listed = self._accepted(self._survivors(args, kwargs), arguments)
-            persistent = chooser.is_persistent(call, listed, arguments)
-            order = chooser.in_order(call, listed, persistent)
-            second_opinion = chooser.second_opinion(call, order, persistent) if count > 1 else []
-            return Trial(call, args, kwargs, arguments, order, second_opinion, count)
+            ranked = chooser.in_order(call, listed, arguments)
+            second_opinion = chooser.second_opinion(call, ranked) if count > 1 else []
+            return Trial(call, args, kwargs, arguments, ranked.configs, second_opinion, count)
         except NotAGemm as error:
             if not self._stock.configs or self._accept is not None:
                 raise InputError(f"{chooser.name}: {error}") from None

@@ -125,6 +125,9 @@ class Candidates:
         return as_points(self.table[:, : len(FIELDS)])
 
 
+remembered_candidates = lru_cache(maxsize=256)(Candidates)
+
+
 @lru_cache(maxsize=256)
 def space_candidates(kernel: Kernel, signature: Signature, device: Device) -> Candidates:
     return Candidates(kernel, signature, device, kernel.space(signature, device))
