@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import DATA, ROOT
 from test_golden import picks
 
 import predictor
@@ -56,11 +56,19 @@ def test_the_models_that_shipped_in_format_1_pick_as_they_did(name):
 
 
 def test_a_format_1_model_can_be_adapted(small):
-    def mean_efficiency(model):
-        configs = (rank(sweep.problem, "h200", model=model)[0].config for sweep in small.sweeps)
-        return np.nanmean([small.labels.score(small, sweep, config) for sweep, config in zip(small.sweeps, configs)])
+    def mean_efficiency(data, model):
+        configs = (rank(sweep.problem, "h200", model=model)[0].config for sweep in data.sweeps)
+        return np.nanmean([data.labels.score(data, sweep, config) for sweep, config in zip(data.sweeps, configs)])
 
-    assert mean_efficiency(train(small, base=STORED / "format-1.model")) > mean_efficiency(STORED / "format-1.model")
+    base, every = STORED / "format-1.model", load_dataset(DATA / "h200-gemm.parquet")
+    adapted, signature = train(small, base=base), small.sweeps[0].problem.signature
+    unseen = every.subset(
+        sweep
+        for sweep, group in zip(every.sweeps, every.groups)
+        if group not in adapted.groups and sweep.problem.signature == signature and sweep.problem.batch == 1
+    )
+    for data in (small, unseen):
+        assert mean_efficiency(data, adapted) > mean_efficiency(data, base)
 
 
 def test_released_functions_keep_their_arguments():
