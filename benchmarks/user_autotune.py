@@ -102,7 +102,7 @@ def cold(name: str, style: Style) -> None:
 
 def main(part: str, *names: str) -> None:
     print(torch.cuda.get_device_name(), "with Triton", triton.__version__)
-    torch.ones(1, device="cuda"), triton.runtime.driver.active.get_current_target()  # starts the driver
+    time_in_graph([], 1, warm_up=False)  # starts the driver and the compiler, so that neither side pays for it
     names = names or tuple(STYLES)
     if part == "speed":
         with ProcessPoolExecutor(min(16, os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:

@@ -31,7 +31,6 @@ ALL = 100_000  # as a number of picks
 # Our formula for shared memory is for our kernel, and a user's may need less. So a config of theirs is ranked unless
 # the formula says this many times the device's limit. Those past it are tried last.
 SHARED_MEMORY_SLACK = 2
-MAX_NOTES = 10
 LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
 Pairs = list[tuple[triton.Config, Config]]  # each of a user's configs, and the same in our terms
@@ -91,11 +90,11 @@ class Chooser:
         self.settings = [dict(zip(options.knobs, values)) for values in product(*options.knobs.values())]
         self._picks = lru_cache(maxsize=256)(self._rank)
 
-    def say(self, note: str, level: int = logging.WARNING) -> None:
-        """Once."""
-        if note not in self._said and len(self._said) < MAX_NOTES:
+    def say(self, note: str, *details: object, level: int = logging.WARNING) -> None:
+        """Each note once, with the `details` of its first time in the place of `%s`."""
+        if note not in self._said:
             self._said.add(note)
-            log.log(level, "%s: %s", self.name, note)
+            log.log(level, "%s: " + note, self.name, *details)
 
     def read(self, sizes: Sequence[Any], described: Arguments) -> Call:
         options = self.options
@@ -168,11 +167,11 @@ class Chooser:
         budget = self.options.max_configs
         picks = rank(problem, device, top=ALL, model=self._model, candidates=listed, split_k=splits, max_configs=budget)
         if picks[0].source == "heuristic":
-            self.say(f"the seed heuristic ranks its configs: {picks[0].reason}")
+            self.say("the seed heuristic ranks its configs: %s", picks[0].reason)
             return [pick.config for pick in picks if listed or pick.config.split_k == 1]
         if self._borrows:
             without = "" if listed else ", without split-K"
-            self.say(f"it has no model of its own, so it borrows the triton kernel's{without}", logging.INFO)
+            self.say("it has no model of its own, so it borrows the triton kernel's%s", without, level=logging.INFO)
         return [pick.config for pick in picks]
 
 

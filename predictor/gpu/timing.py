@@ -162,7 +162,7 @@ class Timer:
         try:
             yield
         except Exception as error:  # a full disk must not end the user's run
-            self._chooser.say(f"timings are not being recorded: {error}")
+            self._chooser.say("timings are not being recorded: %s", error)
 
 
 def _fastest(timings: Timings) -> triton.Config:

@@ -61,7 +61,7 @@ def pruner(stock: Autotuner, chooser: Chooser) -> Callable[..., list[triton.Conf
         except NotAGemm as error:
             if not listed or accept is not None:
                 raise InputError(f"{chooser.name}: {error}") from None
-            chooser.say(f"PyTorch tunes it, since {error}")
+            chooser.say("PyTorch tunes it, since %s", error)
             return configs, len(configs)
 
     @torch.compiler.assume_constant_result

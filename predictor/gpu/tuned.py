@@ -147,7 +147,7 @@ class Tuned(Autotuner):
                 result = self._launch(config, arguments, args, kwargs)
             except REFUSALS as error:
                 log_level = logging.INFO if stock.configs else logging.WARNING  # lists often hold such configs
-                chooser.say(f"the compiler refused {config}, so the next config runs: {error}", log_level)
+                chooser.say("the compiler refused %s, so the next config runs: %s", config, error, level=log_level)
                 refusal = error
                 continue
             if not deferred:
@@ -171,7 +171,7 @@ class Tuned(Autotuner):
         except NotAGemm as error:
             if not self._stock.configs or self._accept is not None:
                 raise InputError(f"{chooser.name}: {error}") from None
-            chooser.say(f"triton.autotune tunes it, since {error}")
+            chooser.say("triton.autotune tunes it, since %s", error)
             return None
 
     def _read(self, arguments: Arguments) -> Call:

@@ -112,6 +112,14 @@ def test_a_refused_config_gives_way_to_the_next(small, top_k):
     assert fake.call(fake.decorated(top_k=top_k), small.sweeps[0]) == max(others, key=fake.efficiency)
 
 
+def test_many_refusals_are_said_once_and_hide_no_other_note(small, caplog):
+    fake = Replayed(small, refuse=leaders(small.sweeps[0], 12))
+    fake.call(kernel := fake.decorated(), small.sweeps[0])
+    assert caplog.text.count("the compiler refused") == 1
+    kernel._chooser.say("a later note")
+    assert "a later note" in caplog.text
+
+
 def test_a_remembered_config_that_is_refused_later_gives_way_too(small):
     fake = Replayed(small, refuse=[])
     kernel = fake.decorated()
