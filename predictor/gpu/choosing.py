@@ -1,6 +1,7 @@
 """Putting a user's configs, or ours, in order for one call of their kernel."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import triton
 from triton.runtime import Autotuner
+from triton.runtime.errors import OutOfResources
 
 from ..config import Config
 from ..device import Device, get_device
@@ -20,7 +22,7 @@ from ..kernels import get_kernel, own_kernel_name
 from ..kernels.base import Candidates, remembered_candidates
 from ..kernels.tiling import Facts, Tiling
 from ..model.file import opened
-from ..problem import Gemm
+from ..problem import Gemm, Signature
 from ..ranking import choose_model, rank
 from ..seeds.schedule import ceil_div
 from .options import Arguments, Meta, Options
@@ -29,7 +31,7 @@ from .runtime import device_of
 
 ALL = 100_000  # as a number of picks
 # Our formula for shared memory is for our kernel, and a user's may need less. So a config of theirs is ranked unless
-# the formula says this many times the device's limit. Those past it are tried last.
+# the formula says this many times the device's limit, until a refusal tells us better. Those past it are tried last.
 SHARED_MEMORY_SLACK = 2
 LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
@@ -89,6 +91,7 @@ class Chooser:
         self.names = Names(tuple(tile), find_split_k([name for name in arg_names if name not in knobs]))
         self.settings = [dict(zip(options.knobs, values)) for values in product(*options.knobs.values())]
         self._picks = lru_cache(maxsize=256)(self._rank)
+        self._slacks: dict[Signature, float] = defaultdict(lambda: SHARED_MEMORY_SLACK)
 
     def say(self, note: str, *details: object, level: int = logging.WARNING) -> None:
         """Each note once, with the `details` of its first time in the place of `%s`."""
@@ -124,12 +127,22 @@ class Chooser:
     def in_order(self, call: Call, configs: Sequence[triton.Config], arguments: Arguments) -> Ranked:
         """All of them, best first. Those that fail our limits come last, since the compiler may yet take them."""
         problem, pairs = call.reading.problem, [(config, self.to_config(config, call)) for config in configs]
-        device = replace(call.device, shared_bytes=SHARED_MEMORY_SLACK * call.device.shared_bytes)
+        device = replace(call.device, shared_bytes=int(self._slacks[problem.signature] * call.device.shared_bytes))
         if self._borrows and _is_persistent(call, pairs, arguments):
             device = replace(device, max_waves_per_simd=1)  # no second program hides its waits, as in our kernel
         candidates = remembered_candidates(self._kernel, problem.signature, device, tuple(ours for _, ours in pairs))
         picks = self._picks(problem, device, tuple(candidates.configs)) if candidates.configs else []
         return Ranked(_by_cost(pairs, {config: place for place, config in enumerate(picks)}), candidates, device)
+
+    def learns_from(self, refusal: Exception, call: Call, config: triton.Config) -> bool:
+        """Whether a refusal shows that the kernel needs more shared memory than we allowed for. It spares compiles."""
+        if not isinstance(refusal, OutOfResources) or refusal.name != "shared memory":
+            return False
+        signature = call.reading.problem.signature
+        ours = self._kernel.shared_bytes(signature, self.to_config(config, call), call.device)
+        slack = self._slacks[signature]
+        self._slacks[signature] = min(slack, max(1, ours / refusal.required))
+        return self._slacks[signature] < slack
 
     def second_opinion(self, call: Call, ranked: Ranked) -> list[triton.Config]:
         """By the bare time estimate. It knows none of our kernel's quirks, so it errs elsewhere than a borrowed model.

@@ -148,6 +148,8 @@ class Tuned(Autotuner):
             except REFUSALS as error:
                 log_level = logging.INFO if stock.configs else logging.WARNING  # lists often hold such configs
                 chooser.say("the compiler refused %s, so the next config runs: %s", config, error, level=log_level)
+                if stock.configs and trial.to_time == 1 and chooser.learns_from(error, trial.call, config):
+                    return self._choose_and_run(key, arguments, args, kwargs)
                 refusal = error
                 continue
             if not deferred:

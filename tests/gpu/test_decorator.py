@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT
-from stand_ins import Replayed, as_triton, meta_tensor, triton
+from stand_ins import Logged, OutOfResources, Replayed, as_triton, autotune, meta_tensor, mine, triton
 
 from predictor import Config, InputError, check, get_device, load_dataset, load_model, rank
 from predictor.evaluation.scoring import average
@@ -137,6 +137,22 @@ def test_on_a_list_the_compiler_has_the_last_word(small):
     fake = Replayed(small, [poor, over_our_formula])
     with pytest.raises(triton.runtime.errors.OutOfResources):
         fake.call(fake.decorated(configs=configs), largest(small))
+
+
+@pytest.mark.parametrize(("share_of_formula", "runs_oversized"), [(1, False), (0.8, True)])
+def test_a_refusal_shows_which_other_configs_are_worth_a_compile(share_of_formula, runs_oversized):
+    class Needy(Logged):
+        def run(self, *args, BM, BN, BK, num_stages, **_):
+            self.launches.append(needs := share_of_formula * 2 * (BM + BN) * BK * num_stages)
+            if needs > 232_448:
+                raise OutOfResources(needs, 232_448, "shared memory")
+
+    fake, configs = Needy(mine), [Config(64, 256, 128, 4, 4), Config(128, 128, 128, 4, 4), Config(16, 16, 16, 2, 2)]
+    kernel = autotune([as_triton(config) for config in configs], ["M"], device="h100")(fake)
+    for m in (304, 196, 647, 1559):
+        kernel[(1000,)](meta_tensor(m, 4544), meta_tensor(4672, 4544).T, m, 4672, 4544)
+    assert sum(needs > 232_448 for needs in fake.launches) == 1
+    assert (kernel.best_config.kwargs["BM"] == 128) == runs_oversized
 
 
 def test_a_recording_trains_a_model_of_its_own(small, cli, tmp_path, caplog):
