@@ -12,6 +12,7 @@ from predictor.collection.runners import gpu_bench
 from predictor.collection.sweep import Bench, measure, plan
 from predictor.data.dataset import Dataset, Sweep
 from predictor.data.storage import load_dataset
+from predictor.problem import Signature
 
 DATASET = Path(__file__).parents[1] / "datasets" / "sm_90" / "h100-gemm.parquet"
 PROBLEMS = 20
@@ -19,7 +20,7 @@ PROBLEMS = 20
 
 def sample(dataset: Dataset) -> list[Sweep]:
     """Aligned bf16 `x @ w.T`, at evenly spaced ranks of their time."""
-    alike = [sweep for sweep in dataset.sweeps if sweep.problem.signature == ("gemm", "f16", "a @ b.T", "")]
+    alike = [sweep for sweep in dataset.sweeps if sweep.problem.signature == Signature("gemm", "f16", "a @ b.T", "")]
     alike.sort(key=lambda sweep: sweep.times_us.min())
     return [alike[(2 * index + 1) * len(alike) // (2 * PROBLEMS)] for index in range(PROBLEMS)]
 
@@ -27,11 +28,11 @@ def sample(dataset: Dataset) -> list[Sweep]:
 def compare(bench: Bench, dataset: Dataset, dtype: str) -> None:
     sweeps = sample(dataset)
     problems = [replace(sweep.problem, dtype=dtype, out_dtype=dtype) for sweep in sweeps]
-    jobs = [(problem, plan(problem, bench.device)) for problem in problems]
+    jobs = [plan(problem, bench.device) for problem in problems]
     for job in jobs:  # compiles and checks every kernel
-        bench.timer(*job)
+        bench.timer(job)
     start = time.perf_counter()
-    results = [measure(bench, *job) for job in jobs]
+    results = [measure(bench, job) for job in jobs]
     rate = sum(len(result.configs) for result in results) / (time.perf_counter() - start)
     ratios, best_ratios, efficiencies = [], [], []
     for sweep, result in zip(sweeps, results):

@@ -60,7 +60,13 @@ class Config:
         return Config(*tile, values["num_warps"], values.get("num_stages"), values.get("split_k", 1), knobs)
 
     def __str__(self) -> str:
+        if self == VENDOR:
+            return "the vendor library"
         parts = [f"{self.block_m}x{self.block_n}x{self.block_k}", f"{self.num_warps} warps"]
         parts += [] if self.num_stages is None else [f"{self.num_stages} stages"]
         parts += [f"split-K {self.split_k}"] if self.split_k > 1 else []
         return ", ".join(parts + [f"{name}={value}" for name, value in self.knobs.items()])
+
+
+# cuBLAS or cuDNN as one more candidate. They choose their own tile: this one only gives a model's features a value.
+VENDOR = Config(128, 128, 64, 4, 4, knobs={"vendor": 1})

@@ -57,6 +57,11 @@ class Device:
     def is_amd(self) -> bool:
         return self.arch.startswith("gfx")
 
+    @property
+    def has_tma(self) -> bool:
+        """The tensor memory accelerator, which came with Hopper."""
+        return bool(re.fullmatch(r"sm_(9\d|\d{3})a?", self.arch))
+
     def instructions(self, dtype: str) -> Sequence[Sequence[int]]:
         if dtypes.family(dtype) == "fp8" and dtype.endswith("fnuz") != self.fp8_is_fnuz:
             return ()

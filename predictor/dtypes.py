@@ -3,12 +3,14 @@
 from .errors import unknown
 
 _FP8 = ("fp8_e4m3", "fp8_e5m2", "fp8_e4m3fnuz", "fp8_e5m2fnuz")
-BYTES = {"bf16": 2, "f16": 2, "f32": 4, "i8": 1, "i32": 4} | dict.fromkeys(_FP8, 1)
+# f32 is IEEE arithmetic. tf32 is stored as f32, and multiplied with 10 bits of mantissa.
+BYTES = {"bf16": 2, "f16": 2, "f32": 4, "tf32": 4, "i8": 1, "i32": 4} | dict.fromkeys(_FP8, 1)
 
 _SPELLINGS = {
     "bf16": "bfloat16 bfp16",
     "f16": "fp16 float16 half",
     "f32": "fp32 float32 float single",
+    "tf32": "tfloat32 tensorfloat32",
     "i8": "int8 s8",
     "i32": "int32",
     "fp8_e4m3": "fp8 f8 e4m3 e4m3fn fp8e4m3fn float8e4m3fn float8e4m3 f8e4m3fn f8e4m3 fp8e4nv float8e4nv",
@@ -33,7 +35,7 @@ def family(dtype: str) -> str:
 
 
 def default_output(dtype: str) -> str:
-    return {"fp8": "bf16", "i8": "i32"}.get(family(dtype), dtype)
+    return {"fp8": "bf16", "i8": "i32", "tf32": "f32"}.get(family(dtype), dtype)
 
 
 def on_device(dtype: str, fp8_is_fnuz: bool) -> str:

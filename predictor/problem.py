@@ -20,6 +20,7 @@ class Signature(NamedTuple):
     dtype: str  # the family
     layout: str
     unaligned: str  # the contiguous dimensions, of "mnk", that are not multiples of 16
+    descriptors: str = ""  # what they load, "matrices" or "patches", if the kernel has them and the problem allows
 
 
 class GemmView(NamedTuple):
@@ -34,6 +35,8 @@ class GemmView(NamedTuple):
     a_elements: int  # as stored: a conv's input, not the matrix that it stands for
     taps: int = 1  # of a conv's filter. K runs through all channels of one tap, and then the next tap
     stride: int = 1
+    out_h: int = 1  # M runs through the images, rows and columns of a conv's output
+    out_w: int = 1
 
     @property
     def channels(self) -> int:
@@ -85,7 +88,7 @@ class Gemm:
     batch: int = 1
     trans_a: bool = False
     trans_b: bool = False
-    out_dtype: str = ""  # the input's type; bf16 for fp8, i32 for i8
+    out_dtype: str = ""  # the input's type; bf16 for fp8, f32 for tf32, i32 for i8
 
     def __post_init__(self) -> None:
         _normalize(self, ("m", "n", "k", "batch"))
@@ -176,7 +179,8 @@ class Conv2d:
     @property
     def as_gemm(self) -> GemmView:
         inputs = self.batch * self.in_h * self.in_w * self.in_channels
-        return GemmView(*self.bmnk, self.layout == "nchw", True, inputs, self.filter_h * self.filter_w, self.stride)
+        taps = self.filter_h * self.filter_w
+        return GemmView(*self.bmnk, self.layout == "nchw", True, inputs, taps, self.stride, self.out_h, self.out_w)
 
     @property
     def columns(self) -> dict[str, object]:

@@ -127,13 +127,15 @@ def choose_model(
     for model in models:
         if model.header.arch != device.arch:
             reason = f"the model is for {model.header.arch}, not {device.arch}"
+        elif not kernel.extrapolates and device.name not in model.header.devices:
+            reason = f"the model has no measurements of {device.name}"
         elif (reason := model.never_saw(signature)) is None:
             reason = model.outside_range(problem)
             if reason is not None and kernel.has_heuristic:
                 return None, reason
             if reason is None and signature not in model.candidates:
                 reason = "the model never saw this mix of dtype, layout and alignment"
-            return model, reason
+            return model if kernel.extrapolates or reason is None else None, reason
     return None, reason
 
 

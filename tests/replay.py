@@ -29,24 +29,22 @@ class ReplayBench:
         self.replay, self.dataset, self.requests = replay, load_dataset(replay.path), []
         self.device = self.dataset.sweeps[0].device
 
-    def prepare(self, problem, configs):
+    def prepare(self, job):
         pass
 
     def close(self):
         pass
 
-    def timer(self, problem, configs):
-        number, self.sweep = next((i, s) for i, s in enumerate(self.dataset.sweeps) if s.problem == problem)
+    def timer(self, job):
+        number, self.sweep = next((i, s) for i, s in enumerate(self.dataset.sweeps) if s.problem == job.problem)
         if number == self.replay.fatal and not self.replay.tombstone.exists():
             self.replay.tombstone.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         recorded = dict(zip(self.sweep.configs, self.sweep.times_us))
-        self.times = np.array([recorded.get(self.dataset.index.get(config), np.nan) for config in configs])
+        times = [recorded.get(self.dataset.index.get(config), np.nan) for config in job.configs]
+        self.times = np.array([*times, self.sweep.notes.vendor_time_us])
         return self
 
     def times_us(self, indices, launches, warm_up):
         self.requests.append(indices)
         return self.times[indices]
-
-    def vendor_time_us(self, launches):
-        return self.sweep.notes.vendor_time_us

@@ -78,13 +78,15 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
 def _load(options: argparse.Namespace) -> "Dataset":
     from ..data.storage import bundled_datasets, load_dataset
 
-    return load_dataset(*(options.datasets or bundled_datasets()), device=options.device, kernel=options.kernel)
+    paths = options.datasets or bundled_datasets(options.kernel)
+    return load_dataset(*paths, device=options.device, kernel=options.kernel)
 
 
 def _training(options: argparse.Namespace, dataset: "Dataset") -> dict[str, Any]:
     base = options.base
     if base == "shipped":
-        base = shipped_models("sm_90", "triton", dataset.sweeps[0].problem.op)[0]
+        kernel = dataset.metadata.kernel if dataset.metadata.kernel in ("triton-tma", "auto") else "triton"
+        base = shipped_models("sm_90", kernel, dataset.sweeps[0].problem.op)[0]
     settings = {name: getattr(options, name) for name in ("seed", "quick", "max_configs")}
     return settings | {"base": opened(base), "progress": True}
 

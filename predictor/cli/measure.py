@@ -8,6 +8,7 @@ from typing import Any
 from ..collection.mixes import MIXES, mix
 from ..device import get_device
 from ..errors import InputError
+from ..kernels.auto import OURS
 from ..model.file import load_model
 from . import options as shared
 
@@ -17,6 +18,7 @@ def add_commands(commands: Any) -> None:
     what = parser.add_mutually_exclusive_group()
     what.add_argument("--shapes", metavar="FILE")
     what.add_argument("--mix", choices=MIXES, default="gemm", help="built-in random problems (default: gemm)")
+    parser.add_argument("--kernel", choices=OURS, default="triton", help="(default: triton)")
     parser.add_argument("--count", type=shared.count, default=500, help="problems of the mix")
     parser.add_argument("--seed", type=int, default=0, help="of the mix")
     parser.add_argument("--budget", type=float, default=math.inf, metavar="SECONDS", help="start no problem after this")
@@ -28,7 +30,7 @@ def add_commands(commands: Any) -> None:
 
 
 def collect(options: argparse.Namespace) -> None:
-    """Time the triton kernel's configs on the GPU at hand, and write a dataset."""
+    """Time a kernel's configs, and the vendor library, on the GPU at hand, and write a dataset."""
     from ..collection.collect import collect
     from ..collection.runners import Cluster, Local
     from ..formats.shapes import read_shapes
@@ -41,4 +43,4 @@ def collect(options: argparse.Namespace) -> None:
     device, model = options.device and get_device(options.device), options.model and load_model(options.model)
     runner: Cluster | Local = Cluster(options.scheduler, device) if options.scheduler else Local(device)
     with closing(runner):
-        collect(problems, options.out, runner, options.budget, options.shortlist, model)
+        collect(problems, options.out, runner, options.budget, options.shortlist, model, options.kernel)

@@ -154,15 +154,15 @@ def _overlap(kernel: str, problem: Problem, config: Config, device: Device) -> s
 
 
 def _compile(kernel: str, problem: Problem, config: Config, device: Device) -> Usage:
-    if kernel not in ("triton", "iree"):
-        raise InputError("--compile works for the triton and iree kernels")
+    if kernel == "iree":
+        return import_module("predictor.formats.iree.compiler").usage(problem, config, device)
+    if kernel not in ("triton", "triton-tma"):
+        raise InputError("--compile works for the triton, triton-tma and iree kernels")
     try:
-        compiler = import_module(
-            "predictor.gpu.cross_compile" if kernel == "triton" else "predictor.formats.iree.compiler"
-        )
+        compiler = import_module("predictor.gpu.cross_compile")
     except ModuleNotFoundError as error:
         raise InputError(f"--compile needs {error.name}: install the gpu extra, pip install '.[gpu]'") from None
-    return compiler.usage(problem, config, device)
+    return compiler.usage(problem, config, device, kernel)
 
 
 def devices(options: argparse.Namespace) -> None:

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from tqdm import tqdm
@@ -12,6 +13,7 @@ from ..data.journal import Entry
 from ..data.recording import Recorder
 from ..errors import InputError
 from ..files import PathLike
+from ..kernels.tma import Tma, obstacle
 from ..model import Model
 from ..problem import Problem
 from .runners import Runner
@@ -27,17 +29,23 @@ def collect(
     budget_s: float = math.inf,
     shortlist: int | None = None,
     model: Model | None = None,
+    kernel: str = "triton",
 ) -> None:
     """Sweep the problems that `out` lacks. None starts after the budget, and the one in hand is finished."""
-    start, metadata = time.monotonic(), Metadata("triton", runner.compiler, tuner_chose=shortlist is not None)
+    start, metadata = time.monotonic(), Metadata(kernel, runner.compiler, tuner_chose=shortlist is not None)
     recorder = Recorder(out, metadata)
     earlier = recorder.fold()
     done = {(sweep.device, sweep.problem) for sweep in earlier.sweeps} if earlier else set()
     if len({problem.op for problem in [*problems, *(problem for _, problem in done)]}) > 1:
         raise InputError(f"{out} cannot hold both GEMMs and convs")
     wanted = list(dict.fromkeys(problems))
+    if kernel == Tma.name:  # so that one list of shapes serves both kernels
+        obstacles = Counter(filter(None, map(obstacle, wanted)))
+        for reason, count in obstacles.items():
+            log.warning("%d problems are left out, which the %s kernel cannot run: %s", count, kernel, reason)
+        wanted = [problem for problem in wanted if not obstacle(problem)]
     todo = [problem for problem in wanted if (runner.device, problem) not in done]
-    jobs = [(problem, plan(problem, runner.device, shortlist, model)) for problem in todo]
+    jobs = [plan(problem, runner.device, kernel, shortlist, model) for problem in todo]
     finished = timings = failed = 0
     try:
         for result in tqdm(

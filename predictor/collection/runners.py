@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, Protocol
 
-from ..config import Config
 from ..device import Device
 from ..errors import InputError
-from ..problem import Problem
-from .sweep import Bench, Result, measure
+from .sweep import Bench, Job, Result, measure
 
-Job = tuple[Problem, list[Config]]
 MakeBench = Callable[[Device | None], Bench]
 
 
@@ -41,11 +38,11 @@ class Local:
 
     def results(self, jobs: Sequence[Job], deadline: float) -> Iterator[Result]:
         for job in jobs:  # later problems' kernels compile while the first are timed
-            self.bench.prepare(*job)
+            self.bench.prepare(job)
         for job in jobs:
             if time.monotonic() >= deadline:
                 return
-            yield measure(self.bench, *job)
+            yield measure(self.bench, job)
 
     def close(self) -> None:
         self.bench.close()
@@ -116,4 +113,4 @@ def _measure(parcel: _Parcel) -> Result:
     with _one_at_a_time:
         if _identify(*parcel.setup) != parcel.identity:
             raise InputError("a worker with another GPU or compiler joined the cluster")
-        return measure(_worker_bench(*parcel.setup), *parcel.job)  # type: ignore[arg-type]
+        return measure(_worker_bench(*parcel.setup), parcel.job)  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -19,8 +20,10 @@ from ..device import Device, DeviceLike, get_device, known_devices
 from ..errors import InputError, require_type
 from ..files import PathLike, replacing, require_path
 from ..kernels import get_kernel
+from ..kernels.auto import OURS, Auto
 from ..problem import Problem
 from .dataset import Dataset, DatasetBuilder, Metadata, Notes
+from .joining import join
 from .journal import journal_of, read_entries
 from .table import PROBLEM_COLUMNS, Table, boolean, column_name, integer, make_problem, read_table
 
@@ -33,12 +36,22 @@ log = logging.getLogger(__name__)
 
 
 def load_dataset(*paths: PathLike, device: DeviceLike | None = None, kernel: str | None = None) -> Dataset:
-    """Parquet or CSV files and their journals, as one dataset. `device` and `kernel` name what the files do not."""
+    """Parquet or CSV files and their journals, as one dataset. `device` and `kernel` name what the files do not.
+
+    The kernel "auto" joins files of the kernels "triton" and "triton-tma".
+    """
     require_type("kernel", kernel, str | None, "a name")
+    for path in paths:
+        require_path("each of paths", path)
+    if kernel == Auto.name:
+        by_kernel = defaultdict(list)
+        for path in paths:
+            by_kernel[_stored_kernel(path)].append(path)
+        if by_kernel.keys() - {Auto.name}:
+            return join({name: load_dataset(*its_paths, device=device) for name, its_paths in by_kernel.items()})
     given, builder = None if device is None else get_device(device), DatasetBuilder()
     of_files: list[Metadata] = []
     for path in paths:
-        require_path("each of paths", path)
         waiting = read_entries(path)
         table = read_table(path, _COLUMNS)
         stored = _stored_metadata(table)
@@ -47,7 +60,8 @@ def load_dataset(*paths: PathLike, device: DeviceLike | None = None, kernel: str
         if kernel not in (None, metadata.kernel):
             raise InputError(f"{path} is for the {metadata.kernel} kernel, not {kernel}")
         if of_files and replace(metadata, compiler="", credit="") != replace(of_files[0], compiler="", credit=""):
-            raise InputError(f"{path} and {paths[0]} are for different kernels or kinds of data")
+            hint = ": the kernel auto joins them" if {metadata.kernel, of_files[0].kernel} == OURS.keys() else ""
+            raise InputError(f"{path} and {paths[0]} are for different kernels or kinds of data{hint}")
         of_files.append(metadata)
         _add_rows(builder, table, metadata, knobs, partial(_device, given, devices))
         for entry in waiting:
@@ -60,6 +74,10 @@ def load_dataset(*paths: PathLike, device: DeviceLike | None = None, kernel: str
         "; ".join(sorted({getattr(s, name) for s in of_files} - {""})) for name in ("compiler", "credit")
     )
     return builder.build(replace(of_files[0], compiler=compiler, credit=credit), paths)
+
+
+def _stored_kernel(path: PathLike) -> str:
+    return _stored_metadata(read_table(path, _COLUMNS)).get("kernel", "triton")
 
 
 def _stored_metadata(table: Table) -> dict[str, Any]:
@@ -163,12 +181,16 @@ def save_dataset(dataset: Dataset, path: PathLike) -> None:
         )
 
 
-def bundled_datasets() -> list[Path]:
-    """The project's own measurements, which a checkout has and a wheel does not."""
+def bundled_datasets(kernel: str | None = None) -> list[Path]:
+    """The project's own measurements, which a checkout has and a wheel does not. By default, the classic kernel's."""
     paths = sorted((Path(__file__).parents[2] / "datasets").glob("*/h*.parquet"))
     if not paths:
         raise InputError("the bundled datasets are only in a clone of the repository: name a dataset")
-    return [path for path in paths if not path.stem.endswith("-repeat")]
+    wanted = OURS if kernel == Auto.name else [kernel or "triton"]
+    of_kernel = {path: "triton-tma" if "-tma-" in path.name else "triton" for path in paths}
+    if found := [path for path in paths if of_kernel[path] in wanted and not path.stem.endswith("-repeat")]:
+        return found
+    raise InputError(f"no timings of the {kernel} kernel are bundled: name a dataset")
 
 
 def load_repeats(dataset: Dataset) -> Dataset | None:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from functools import cache, cached_property, partial
@@ -10,17 +11,18 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 import triton
 import triton.language as tl
+from triton.runtime.jit import MockTensor
 
+from ..collection.sweep import Job
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
-from ..kernels.triton import binary_name
+from ..kernels import get_kernel
 from ..problem import Gemm, Problem
-from . import kernels
-from .launch import Launch, element_counts, require_runnable
+from . import kernels, vendor
+from .launch import Launch, element_counts, launch_of, require_runnable
 from .runtime import COMPILER, REFUSALS, TORCH_DTYPES, device_of
 
 RING_BYTES = 256 * 2**20
@@ -88,52 +90,70 @@ class Ring:
     """Random numbers, handed out a stretch at a time, so that a launch finds nothing of its operand in L2."""
 
     def __init__(self, elements: int, dtype: torch.dtype) -> None:
-        self._elements, self._step, self._at = elements, -(-elements // 512) * 512, 0
+        self.dtype, self._elements, self._step, self._at = dtype, elements, -(-elements // 512) * 512, 0
         size = max(RING_BYTES // dtype.itemsize, self._step)
-        self._data = torch.randn(size, device="cuda", dtype=dtype if dtype.itemsize > 1 else torch.bfloat16).to(dtype)
+        normal = torch.randn(size, device="cuda", dtype=torch.float32 if dtype.itemsize == 4 else torch.float16)
+        self._data = (normal if dtype.is_floating_point else normal.mul_(24)).to(dtype)
         self._size, self._start, self._width = size, self._data.data_ptr(), dtype.itemsize
 
     def _advance(self) -> int:
         self._at = self._at + self._step if self._at + 2 * self._step <= self._size else 0
         return self._at
 
-    def address(self) -> int:
+    def data_ptr(self) -> int:
+        """Of the next stretch. Triton asks once in each launch, so a ring can stand for a tensor."""
         return self._start + self._advance() * self._width
 
     def tensor(self) -> torch.Tensor:
         return self._data.narrow(0, self._advance(), self._elements)
 
 
-def vendor(problem: Problem, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """The same operation on the same flat operands through PyTorch, in the memory order of our output."""
+def on_cold_outputs(job: Callable[[], torch.Tensor]) -> Step:
+    """For a job that allocates its output. It would get the same memory each time, and that would stay in L2."""
+    first = job()  # a library also picks its algorithm now, outside any capture
+    kept = deque[torch.Tensor](maxlen=RING_BYTES // first.nbytes)
+    return lambda: kept.append(job())
+
+
+def shaped(problem: Problem, a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Flat operands as PyTorch would have them."""
     if isinstance(problem, Gemm):
-        batch, m, n, k = problem.bmnk
-        a = a.view(batch, k, m).mT if problem.trans_a else a.view(batch, m, k)
-        b = b.view(batch, n, k).mT if problem.trans_b else b.view(batch, k, n)
-        return a[0] @ b[0] if batch == 1 else a @ b
+        batch, (_, m, n, k) = (problem.batch,) if problem.batch > 1 else (), problem.bmnk
+        a = a.view(*batch, k, m).mT if problem.trans_a else a.view(*batch, m, k)
+        return a, b.view(*batch, n, k).mT if problem.trans_b else b.view(*batch, k, n)
     p = problem
-    x = a.view(p.batch, p.in_h, p.in_w, p.in_channels).permute(0, 3, 1, 2)
-    weight = b.view(p.out_channels, p.filter_h, p.filter_w, p.in_channels).permute(0, 3, 1, 2)
-    return F.conv2d(x, weight, None, p.stride, (p.pad_h, p.pad_w), p.dilation).permute(0, 2, 3, 1)
+    x, weight = a.view(p.batch, p.in_h, p.in_w, -1), b.view(p.out_channels, p.filter_h, p.filter_w, -1)
+    return x.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2)
 
 
-def _compile(problem: Problem, config: Config) -> Any:
-    launch, operand = Launch(problem, config), TORCH_DTYPES[problem.dtype]
-    out = torch.float32 if config.split_k > 1 else TORCH_DTYPES[problem.out_dtype]
-    return launch.kernel.warmup(operand, operand, out, *launch.arguments, grid=launch.grid, **launch.options)
+def by_vendor(problem: Problem, a: torch.Tensor, b: torch.Tensor, tf32: bool = False) -> torch.Tensor:
+    """On flat operands, with the dimensions in the memory order of our output."""
+    if isinstance(problem, Gemm):
+        return vendor.matmul(*shaped(problem, a, b), None, tf32)
+    window = vendor.Window((problem.stride,) * 2, (problem.pad_h, problem.pad_w), (problem.dilation,) * 2, 1)
+    return vendor.conv2d(*shaped(problem, a, b), None, tf32, window).permute(0, 2, 3, 1)
 
 
-def _fill_cache(index: int, problem: Problem, config: Config) -> None:
+def _compile(kernel: str, problem: Problem, config: Config, device: Device) -> Any:
+    launch, operand = launch_of(kernel, problem, config, device), MockTensor(TORCH_DTYPES[problem.dtype])
+    out = MockTensor(launch.partial_dtype if config.split_k > 1 else TORCH_DTYPES[problem.out_dtype])
+    arguments = (*launch.wrap(operand, operand, out), None, *launch.arguments)
+    return launch.kernel.warmup(*arguments, grid=launch.grid, **launch.options)
+
+
+def _fill_cache(index: int, *what: Any) -> None:
     torch.cuda.set_device(index)
-    _compile(problem, config)
+    _compile(*what)
 
 
-def _binaries(problem: Problem, configs: Sequence[Config]) -> list[tuple[Any, ...]]:
-    """What tells compiled kernels apart. Triton specializes on sizes that are multiples of 16, and on sizes of 1."""
-    gemm = problem.as_gemm
-    ones = (size == 1 for size in (gemm.n, gemm.channels, gemm.trans_a and gemm.m))
-    specialization = (problem.signature, problem.dtype, problem.out_dtype, *ones)
-    return [(specialization, binary_name(config)) for config in configs]
+def _binaries(job: Job) -> list[tuple[Any, ...]]:
+    """What tells compiled kernels apart. Configs that differ only in how often they split K share one."""
+    problem, gemm = job.problem, job.problem.as_gemm
+    # Triton specializes the classic kernel on sizes that are multiples of 16, as the signature says, and on sizes of 1.
+    ones = tuple(size == 1 for size in (gemm.n, gemm.channels, gemm.trans_a and gemm.m))
+    signature, constants = get_kernel(job.kernel).signature(problem), ones if job.kernel == "triton" else gemm.stride
+    shared = (job.kernel, signature, problem.dtype, problem.out_dtype, constants)
+    return [(shared, *config.numbers[:-1], config.split_k > 1, *config.knobs.items()) for config in job.configs]
 
 
 class GpuBench:
@@ -150,77 +170,76 @@ class GpuBench:
         self._compiling: dict[tuple[Any, ...], Future[None]] = {}
         self._checked: dict[tuple[Any, ...], Any] = {}  # None: refused by the compiler, or wrong
 
-    def prepare(self, problem: Problem, configs: Sequence[Config]) -> None:
-        require_runnable(problem)
-        for binary, config in zip(_binaries(problem, configs), configs):
+    def prepare(self, job: Job) -> None:
+        require_runnable(job.problem)
+        for binary, config in zip(_binaries(job), job.configs):
             if binary not in self._compiling:
-                self._compiling[binary] = self._pool.submit(_fill_cache, self._index, problem, config)
+                what = (job.kernel, job.problem, config, self.device)
+                self._compiling[binary] = self._pool.submit(_fill_cache, self._index, *what)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def timer(self, problem: Problem, configs: Sequence[Config]) -> "GpuTimer":
-        self.prepare(problem, configs)
-        timer, binaries = GpuTimer(problem), _binaries(problem, configs)
-        for binary, config in zip(binaries, configs):
+    def timer(self, job: Job) -> "GpuTimer":
+        self.prepare(job)
+        if torch.cuda.memory_reserved() > torch.cuda.get_device_properties(self._index).total_memory / 3:
+            torch.cuda.empty_cache()  # of graphs that are gone. A capture that runs short cannot do this
+        timer, binaries = GpuTimer(job, self.device), _binaries(job)
+        for index, binary in enumerate(binaries):
             if binary not in self._checked:
                 error = self._compiling[binary].exception()
                 if isinstance(error, BrokenExecutor):
                     raise error
-                self._checked[binary] = None if error else timer.checked(config)
-        timer.load(configs, [self._checked[binary] for binary in binaries])
+                is_right = error is None and timer.is_right(index)
+                self._checked[binary] = _compile(*job[:2], job.configs[index], self.device) if is_right else None
+        timer.load([self._checked[binary] for binary in binaries])
         return timer
 
 
 class GpuTimer:
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, job: Job, device: Device) -> None:
+        self._problem = problem = job.problem
+        self._launches = [launch_of(job.kernel, problem, config, device) for config in job.configs]
         types = (problem.dtype, problem.dtype, problem.out_dtype)
         self._a, self._b, self._out = (Ring(n, TORCH_DTYPES[name]) for n, name in zip(element_counts(problem), types))
 
     @cached_property
     def _example(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         a, b = self._a.tensor(), self._b.tensor()
-        return a, b, vendor(self._problem, a.float(), b.float()).flatten()
+        return a, b, by_vendor(self._problem, a.float(), b.float()).flatten()
 
-    def checked(self, config: Config) -> Any:
-        """The compiled kernel, if it runs and agrees with a float32 reference."""
-        (a, b, expected), out = self._example, self._out.tensor().fill_(nan)
+    def is_right(self, index: int) -> bool:
+        """Whether that config runs, and agrees with a float32 reference."""
+        (a, b, expected), out = self._example, self._out.tensor().zero_()
         try:
-            Launch(self._problem, config)(a, b, out)
+            self._launches[index](a, b, out)
         except REFUSALS:
-            return None
-        return (
-            _compile(self._problem, config) if (out.float() - expected).norm() < TOLERANCE * expected.norm() else None
-        )
+            return False
+        return bool((out.float() - expected).norm() < TOLERANCE * expected.norm())
 
-    def load(self, configs: Sequence[Config], compiled: Sequence[Any]) -> None:
-        outputs, splits = element_counts(self._problem)[2], {config.split_k for config in configs} - {1}
-        self._partial = torch.empty(outputs * max(splits, default=0), device="cuda")
-        self._sums = {
-            split: kernels.sum_slices.warmup(self._partial, self._out.tensor(), outputs, split, grid=(1,))
-            for split in splits
-        }
-        self._jobs = [kernel and self._job(Launch(self._problem, c), kernel) for c, kernel in zip(configs, compiled)]
+    def load(self, compiled: Sequence[Any]) -> None:
+        split = {launch.split_k: launch for launch in self._launches if launch.split_k > 1}
+        self._sums, self._partial = (
+            {},
+            torch.empty(element_counts(self._problem)[2] * max(split, default=0), device="cuda"),
+        )
+        for split_k, launch in split.items():
+            arguments = (launch.partial_dtype, self._out.dtype, None, *launch.sum_arguments)
+            self._sums[split_k] = kernels.sum_slices.warmup(*arguments, grid=(1,), **launch.sum_options)
+        self._jobs = [kernel and self._job(launch, kernel) for launch, kernel in zip(self._launches, compiled)]
+        problem, a, b = self._problem, self._a, self._b
+        self._jobs.append(on_cold_outputs(lambda: by_vendor(problem, a.tensor(), b.tensor(), problem.dtype == "tf32")))
 
     def _job(self, launch: Launch, kernel: Any) -> Step:
-        run, a, b, out = _direct(kernel, launch.grid), self._a.address, self._b.address, self._out.address
+        operands = launch.wrap(self._a, self._b, self._out if launch.split_k == 1 else self._partial)
+        run = partial(_direct(kernel, launch.grid), *operands, None, *launch.arguments)
         if launch.split_k == 1:
-            return lambda: run(a(), b(), out(), *launch.arguments)
-        add, sums = _direct(self._sums[launch.split_k], launch.sum_grid), self._partial.data_ptr()
-        return lambda: (run(a(), b(), sums, *launch.arguments), add(sums, out(), launch.outputs, launch.split_k))
+            return run
+        add = _direct(self._sums[launch.split_k], launch.sum_grid)
+        sums, out = self._partial.data_ptr(), self._out
+        return lambda: (run(), add(sums, out, None, *launch.sum_arguments))
 
     def times_us(self, indices: np.ndarray, launches: int, warm_up: bool) -> np.ndarray:
         jobs, times = [self._jobs[index] for index in indices], np.full(len(indices), nan)
         times[[job is not None for job in jobs]] = time_in_graph([job for job in jobs if job], launches, warm_up)
         return times
-
-    def vendor_time_us(self, launches: int) -> float:
-        if self._problem.dtype.startswith("fp8"):
-            return nan  # PyTorch's plain matmul has no fp8
-
-        def job() -> None:
-            vendor(self._problem, self._a.tensor(), self._b.tensor())
-
-        job()  # the library picks its algorithm outside the capture
-        return float(np.median(time_in_graph([job] * 3, launches, warm_up=True)))

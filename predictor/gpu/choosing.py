@@ -20,7 +20,7 @@ from ..errors import InputError
 from ..formats.triton.meta import Names, find_split_k, find_tile, from_meta, to_meta
 from ..kernels import get_kernel, own_kernel_name
 from ..kernels.base import Candidates, remembered_candidates
-from ..kernels.tiling import Facts, Tiling
+from ..kernels.tiling import Facts
 from ..model.file import opened
 from ..problem import Gemm, Signature
 from ..ranking import choose_model, rank
@@ -152,7 +152,7 @@ class Chooser:
         if call.has_model and not self._borrows:
             return []
         facts, tiles = Facts.of(call.reading.problem, ranked.device), ranked.candidates.tiles
-        times_us = self._kernel.estimate(facts, tiles, Tiling(facts, tiles)).time_us
+        times_us = self._kernel.estimate(facts, tiles, self._kernel.tiling(facts, tiles)).time_us
         return [config for config, _ in _by_cost(ranked.pairs, dict(zip(ranked.candidates.configs, times_us)))]
 
     def proposals(self, call: Call) -> Iterator[triton.Config]:

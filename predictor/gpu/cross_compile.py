@@ -7,40 +7,37 @@ import tempfile
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.runtime.jit import MockTensor, mangle_type
 
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
 from ..limits import Usage
 from ..problem import Problem
-from .launch import Launch, require_runnable
-
-_POINTERS = {
-    "bf16": "*bf16",
-    "f16": "*fp16",
-    "f32": "*fp32",
-    "fp8_e4m3": "*fp8e4nv",
-    "fp8_e5m2": "*fp8e5",
-    "fp8_e4m3fnuz": "*fp8e4b8",
-    "fp8_e5m2fnuz": "*fp8e5b16",
-}
+from .launch import launch_of, require_runnable
+from .runtime import TORCH_DTYPES
 
 
-def usage(problem: Problem, config: Config, device: Device) -> Usage:
+def usage(problem: Problem, config: Config, device: Device, kernel: str = "triton", with_bias: bool = False) -> Usage:
     require_runnable(problem)
-    launch = Launch(problem, config)
-    out_dtype = "f32" if config.split_k > 1 else problem.out_dtype
-    types = [_POINTERS[dtype] for dtype in (problem.dtype, problem.dtype, out_dtype)]
+    launch = launch_of(kernel, problem, config, device)
+    operand, out = (MockTensor(TORCH_DTYPES[dtype]) for dtype in (problem.dtype, problem.out_dtype))
+    target, bias = (MockTensor(launch.partial_dtype), None) if config.split_k > 1 else (out, out if with_bias else None)
     # The hints that a launch would give. Without them Triton builds quite another kernel.
     pointer = [["tt.divisibility", 16], *([["tt.pointer_range", 32]] if device.is_amd else [])]
-    hints, constants = {(index,): pointer for index in range(3)}, {}
-    for parameter, value in zip(launch.kernel.params[3:], launch.arguments):
-        types.append("constexpr" if parameter.is_constexpr else "i32")
-        if parameter.is_constexpr:
-            constants[parameter.name] = value
-        elif value % 16 == 0 and not parameter.do_not_specialize:
-            hints[parameter.num,] = [["tt.divisibility", 16]]
-    source = ASTSource(launch.kernel, dict(zip(launch.kernel.arg_names, types)), constants, hints)
+    types, hints, constants = {}, {}, {}
+    for parameter, value in zip(
+        launch.kernel.params, (*launch.wrap(operand, operand, target), bias, *launch.arguments)
+    ):
+        if parameter.is_constexpr or value is None:
+            types[parameter.name], constants[parameter.name] = "constexpr", value
+        else:
+            types[parameter.name] = "i32" if isinstance(value, int) else mangle_type(value)
+            if isinstance(value, MockTensor):
+                hints[parameter.num,] = pointer
+            elif isinstance(value, int) and value % 16 == 0 and not parameter.do_not_specialize:
+                hints[parameter.num,] = [["tt.divisibility", 16]]
+    source = ASTSource(launch.kernel, types, constants, hints)
     backend, arch = ("hip", device.arch) if device.is_amd else ("cuda", int(device.arch.removeprefix("sm_")))
     try:
         compiled = triton.compile(source, GPUTarget(backend, arch, device.subgroup_size), launch.options)

@@ -1,12 +1,26 @@
-"""The Triton kernels that the bundled timings belong to. If their generated code changes, measure again.
+"""The classic kernels, `triton`. The bundled timings belong to them: if their generated code changes, measure again.
 
-Operands are contiguous and row-major. With SPLIT, program axis 1 takes one slice of the reduction and writes float32
-partial sums, which `sum_slices` then adds up. "ieee" keeps float32 operands from being rounded to tf32, and changes
-nothing for other types. Only constants are annotated, because Triton compiles annotations.
+Operands are contiguous and row-major. With SPLIT, program axis 1 takes one slice of the reduction and writes 32-bit
+partial sums, which `sum_slices` then adds up. A bias of None compiles to nothing. PRECISION is "ieee" or "tf32", and
+matters only to float32 operands. Only constants are annotated, because Triton compiles annotations.
 """
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+
+@triton.jit
+def await_inputs(EARLY: tl.constexpr):
+    """With EARLY, a kernel is launched while the one before it still runs, and lets the next one do the same."""
+    if EARLY:
+        gdc_wait()
+        gdc_launch_dependents()
+
+
+@triton.jit
+def zero_sums(ROWS: tl.constexpr, COLS: tl.constexpr, OPERAND: tl.constexpr):
+    return tl.zeros((ROWS, COLS), tl.int32 if OPERAND.is_int() else tl.float32)
 
 
 @triton.jit
@@ -30,7 +44,9 @@ def reduction_slice(steps, SPLIT: tl.constexpr):
 
 
 @triton.jit
-def store_tile(out, acc, rows, cols, M, N):
+def store_tile(out, bias, acc, rows, cols, M, N):
+    if bias is not None:
+        acc += tl.load(bias + cols, mask=cols < N).to(acc.dtype)[None, :]
     plane = tl.program_id(1) * tl.num_programs(2) + tl.program_id(2)
     where = out + (plane * M + rows[:, None]) * N + cols[None, :]
     tl.store(where, acc.to(out.dtype.element_ty), mask=(rows[:, None] < M) & (cols[None, :] < N))
@@ -41,12 +57,14 @@ def gemm(
     a,
     b,
     out,
+    bias,
     M,
     N,
     K,
     lda,
     TRANS_A: tl.constexpr,
     TRANS_B: tl.constexpr,
+    PRECISION: tl.constexpr,
     SPLIT: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
@@ -71,15 +89,15 @@ def gemm(
     else:
         b += tl.program_id(2) * N * K + depth[:, None] * N + (cols % N)[None, :]
         b_step = BLOCK_K * N
-    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    acc = zero_sums(BLOCK_M, BLOCK_N, a.dtype.element_ty)
     for step in range(first, last):
         live = lanes < K - step * BLOCK_K
         lhs = tl.load(a, mask=live[None, :], other=0.0)
         rhs = tl.load(b, mask=live[:, None], other=0.0)
-        acc = tl.dot(lhs, rhs, acc, input_precision="ieee")
+        acc = tl.dot(lhs, rhs, acc, input_precision=PRECISION, out_dtype=acc.dtype)
         a += a_step
         b += b_step
-    store_tile(out, acc, rows, cols, M, N)
+    store_tile(out, bias, acc, rows, cols, M, N)
 
 
 @triton.jit(do_not_specialize=["M", "H", "W", "P", "Q", "R", "S", "stride", "pad_h", "pad_w", "dilation"])
@@ -87,6 +105,7 @@ def conv2d(
     x,
     w,
     out,
+    bias,
     M,
     N,
     C,
@@ -100,6 +119,7 @@ def conv2d(
     pad_h,
     pad_w,
     dilation,
+    PRECISION: tl.constexpr,
     SPLIT: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
@@ -117,7 +137,7 @@ def conv2d(
     w += ((cols % N) * R * S * C)[None, :] + lanes[:, None]
     per_tap = tl.cdiv(C, BLOCK_K)
     first, last = reduction_slice(R * S * per_tap, SPLIT)
-    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    acc = zero_sums(BLOCK_M, BLOCK_N, x.dtype.element_ty)
     for step in range(first, last):
         tap = step // per_tap
         channel = step % per_tap * BLOCK_K
@@ -127,15 +147,18 @@ def conv2d(
         live = lanes < C - channel
         lhs = tl.load(x + ((down * W + across) * C + channel), mask=inside[:, None] & live[None, :], other=0.0)
         rhs = tl.load(w + (tap * C + channel), mask=live[:, None], other=0.0)
-        acc = tl.dot(lhs, rhs, acc, input_precision="ieee")
-    store_tile(out, acc, rows, cols, M, N)
+        acc = tl.dot(lhs, rhs, acc, input_precision=PRECISION, out_dtype=acc.dtype)
+    store_tile(out, bias, acc, rows, cols, M, N)
 
 
-@triton.jit
-def sum_slices(partial, out, size, SLICES: tl.constexpr):
+@triton.jit(do_not_specialize=["N"])
+def sum_slices(partial, out, bias, size, N, SLICES: tl.constexpr, EARLY: tl.constexpr):
     """Launched on cdiv(size, 512) programs of four warps."""
+    await_inputs(EARLY)
     at = tl.program_id(0) * 512 + tl.arange(0, 512)
-    total = tl.zeros((512,), tl.float32)
+    total = tl.zeros((512,), partial.dtype.element_ty)
     for index in tl.static_range(SLICES):
         total += tl.load(partial + index * size + at, mask=at < size, other=0.0)
+    if bias is not None:
+        total += tl.load(bias + at % N).to(total.dtype)
     tl.store(out + at, total.to(out.dtype.element_ty), mask=at < size)

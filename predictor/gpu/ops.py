@@ -1,105 +1,91 @@
-"""`matmul` and `conv2d` on torch tensors: find the device, predict, launch."""
+"""`matmul` and `conv2d` on torch tensors, and the same as operators of PyTorch, with their gradients.
 
-import warnings
+PyTorch's dispatcher costs more than a launch, so a call goes through it only if it is compiled or needs a gradient.
+"""
+
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from math import prod
+from operator import index
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from .. import dtypes
 from ..config import Config
 from ..errors import InputError
 from ..model.file import ModelLike, opened
-from ..problem import Conv2d, Gemm, Problem
-from ..ranking import rank
-from .launch import Launch, require_runnable
-from .runtime import REFUSALS, TORCH_DTYPES, device_of
+from ..model.model import MODELS_BY_ID, Model
+from . import vendor
+from .plans import Choice, plan_conv2d, plan_matmul, require_like
+from .runtime import output_dtype
+from .shapes import conv2d_shape, matmul_shape
+from .vendor import Window
 
-SPARES = 8  # configs to go through if the compiler refuses the first
-
-
-@dataclass
-class _Plan:
-    """All that a repeated call needs."""
-
-    launches: list[Launch]  # none: the result is empty or all zeros
-    out_shape: tuple[int, ...]
-    out_strides: tuple[int, ...]
-    out_dtype: torch.dtype
-    copy_a: bool = False
-    copy_b: bool = False
-
-    def run(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-        if a.is_cuda and a.get_device() != torch.cuda.current_device():
-            with torch.cuda.device(a.device):
-                return self.run(a, b)
-        if (a.requires_grad or b.requires_grad) and torch.is_grad_enabled():
-            warnings.warn("predictor.gpu is forward only: no gradient flows through this result", stacklevel=3)
-        out = a.new_empty_strided(self.out_shape, self.out_strides, dtype=self.out_dtype)
-        while launches := self.launches:
-            try:
-                launches[0](a, b, out)
-                return out
-            except REFUSALS:
-                if len(launches) == 1:
-                    raise
-                self.launches = launches[1:]
-        return out.zero_()
+_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+# An operator's arguments cannot be objects, so a `Choice` without its kernel goes by its place in this list.
+_choices = [Choice()]
 
 
 def matmul(
-    a: torch.Tensor,
-    b: torch.Tensor,
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
     *,
+    out: Tensor | None = None,
+    tf32: bool = False,
+    kernel: str | None = None,
     model: ModelLike | None = None,
     max_configs: int | None = None,
     config: Config | None = None,
-) -> torch.Tensor:
-    """`a @ b` with the predicted config, or with `config`. For `nn.Linear`, pass `x` and `weight.T`.
+) -> Tensor:
+    """`a @ b + bias`, by whichever kernel and config a model expects to be fastest. For `nn.Linear`, pass `weight.T`.
 
-    `a` is [..., M, K], and `b` is [K, N] or has the same batch. Operands that are neither contiguous nor transposed
-    are copied. fp8 gives bf16. `max_configs` bounds the configs, and so the compiles, for each dtype, layout and
-    alignment.
+    `a` is [..., M, K], `b` is [K, N] or [..., K, N], and `bias` is [N]. fp8 gives bf16, and i8 gives i32. float32 is
+    IEEE arithmetic, unless `tf32`. `kernel` holds the choice to "triton", "triton-tma" or "vendor". A `config` is the
+    `triton` kernel's unless `kernel` says otherwise. `max_configs` bounds the configs, and so the compiles, for each
+    dtype, layout and alignment.
     """
-    plan = _plan_matmul(
-        a.shape,
-        a.stride(),
-        b.shape,
-        b.stride(),
-        a.dtype,
-        b.dtype,
-        a.device,
-        b.device,
-        opened(model),
-        max_configs,
-        config,
-    )
-    return plan.run(a.contiguous() if plan.copy_a else a, b.contiguous() if plan.copy_b else b)
+    a, b, bias = _autocast(a, b, bias)
+    if _needs_dispatcher(a, b, bias):
+        return _into(out, _matmul_op(a, b, bias, tf32, kernel, _choice_number(model, max_configs, config)))
+    return _run_matmul(a, b, bias, out, tf32, Choice(kernel, opened(model), max_configs, config))
 
 
 def conv2d(
-    x: torch.Tensor,
-    weight: torch.Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
     *,
     stride: int | Sequence[int] = 1,
     padding: int | Sequence[int] = 0,
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
+    out: Tensor | None = None,
+    tf32: bool = False,
+    kernel: str | None = None,
     model: ModelLike | None = None,
     max_configs: int | None = None,
     config: Config | None = None,
-) -> torch.Tensor:
-    """`torch.nn.functional.conv2d` with no bias. Tensors that are not channels-last are copied."""
-    steps = (_pair("stride", stride), _pair("padding", padding), _pair("dilation", dilation), groups)
-    plan = _plan_conv(
-        x.shape, weight.shape, steps, x.dtype, weight.dtype, x.device, weight.device, opened(model), max_configs, config
-    )
-    return plan.run(
-        x.contiguous(memory_format=torch.channels_last), weight.contiguous(memory_format=torch.channels_last)
-    )
+) -> Tensor:
+    """`torch.nn.functional.conv2d`, with the options of `matmul`. Operands are made channels-last, as the result is."""
+    x, weight, bias = _autocast(x, weight, bias)
+    window = Window(_pair("stride", stride), _pair("padding", padding), _pair("dilation", dilation), groups)
+    if _needs_dispatcher(x, weight, bias):
+        return _into(
+            out, _conv2d_op(x, weight, bias, *window, tf32, kernel, _choice_number(model, max_configs, config))
+        )
+    return _run_conv2d(x, weight, bias, out, window, tf32, Choice(kernel, opened(model), max_configs, config))
+
+
+def _run_matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, tf32: bool, choice: Choice) -> Tensor:
+    plan = plan_matmul(a.shape, a.stride(), b.shape, b.stride(), (a.dtype, a.device), (b.dtype, b.device), tf32, choice)
+    return plan.run(a, b, bias, out)
+
+
+def _run_conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor | None, window: Window, tf32: bool, choice: Choice
+) -> Tensor:
+    plan = plan_conv2d(x.shape, weight.shape, (x.dtype, x.device), (weight.dtype, weight.device), window, tf32, choice)
+    return plan.run(x, weight, bias, out)
 
 
 def _pair(name: str, value: int | Sequence[int]) -> tuple[int, ...]:
@@ -110,107 +96,135 @@ def _pair(name: str, value: int | Sequence[int]) -> tuple[int, ...]:
     return tuple(value)
 
 
-def _contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(prod(shape[dim + 1 :]) for dim in range(len(shape)))
+def _autocast(a: Tensor, b: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
+    """As PyTorch does for its own matmul. 8-bit operands stay, and so their bias does."""
+    place = "cuda" if a.is_cuda else "cpu"
+    if not torch.is_autocast_enabled(place) or a.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        return a, b, bias
+    dtype = torch.get_autocast_dtype(place)
+    return a.to(dtype), b.to(dtype), None if bias is None else bias.to(dtype)
 
 
-def _is_transposed(shape: Sequence[int], strides: Sequence[int], prefer: bool) -> bool | None:
-    """None where the tensor is stored neither way. A single row or column is both, and gets `prefer`."""
-    swapped = _contiguous_strides([*shape[:-2], shape[-1], shape[-2]])
-    expected = {False: _contiguous_strides(shape), True: (*swapped[:-2], swapped[-1], swapped[-2])}
-    for transposed in (prefer, not prefer):
-        if all(size == 1 or one == other for size, one, other in zip(shape, strides, expected[transposed])):
-            return transposed
-    return None
+def _needs_dispatcher(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
+    if torch.compiler.is_compiling() or type(a) not in _PLAIN_TENSORS or type(b) not in _PLAIN_TENSORS:
+        return True
+    return (a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)) and torch.is_grad_enabled()
 
 
-def _common_dtype(a: torch.dtype, b: torch.dtype, a_place: torch.device, b_place: torch.device) -> str:
-    if a != b or a_place != b_place:
-        raise InputError(f"the operands must share a dtype and a device, but are {a} on {a_place} and {b} on {b_place}")
-    if a not in TORCH_DTYPES.values():
-        raise InputError(f"the kernels take {', '.join(TORCH_DTYPES)}, not {a}")
-    return dtypes.canonical(a)
+def _into(out: Tensor | None, result: Tensor) -> Tensor:
+    return result if out is None else require_like("out", out, result.shape, result.dtype, result.device).copy_(result)
 
 
-def _launches(
-    problem: Problem, place: torch.device, model: ModelLike | None, max_configs: int | None, config: Config | None
-) -> list[Launch]:
-    require_runnable(problem, config.split_k if config else 1)
-    picks = rank(
-        problem,
-        device_of(place),
-        top=SPARES,
-        kernel="triton",
-        model=model,
-        candidates=[config] if config else None,
-        max_configs=max_configs,
+def _choice_number(model: ModelLike | None, max_configs: int | None, config: Config | None) -> int:
+    if model is None and max_configs is None and config is None:
+        return 0
+    # Plain values, which PyTorch's compiler takes as constants: it compiles anew for others.
+    fields = None if config is None else tuple((name, index(value)) for name, value in config.as_dict().items())
+    model_key = id(model) if isinstance(model, Model) else None if model is None else str(model)
+    return _register(model_key, None if max_configs is None else index(max_configs), fields)
+
+
+def _register(model_key: int | str | None, max_configs: int | None, fields: tuple[tuple[str, int], ...] | None) -> int:
+    model = MODELS_BY_ID[model_key] if isinstance(model_key, int) else opened(model_key)
+    choice = Choice(None, model, max_configs, None if fields is None else Config.from_dict(dict(fields)))
+    if choice not in _choices:
+        _choices.append(choice)
+    return _choices.index(choice)
+
+
+# What `torch.compiler.assume_constant_result` does, without its seconds of importing the compiler.
+_register._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@torch.library.custom_op("tile_predictor::matmul", mutates_args=())
+def _matmul_op(a: Tensor, b: Tensor, bias: Tensor | None, tf32: bool, kernel: str | None, choice: int) -> Tensor:
+    return _run_matmul(a, b, bias, None, tf32, _choices[choice]._replace(kernel=kernel))
+
+
+@_matmul_op.register_fake
+def _empty_product(a: Tensor, b: Tensor, *_: Any) -> Tensor:
+    return a.new_empty(matmul_shape(a.shape, b.shape), dtype=output_dtype(a.dtype))
+
+
+def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.options = inputs[3:]
+
+
+def _matmul_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (a, b), (tf32, kernel, _) = (operand.to(grad.dtype) for operand in ctx.saved_tensors), ctx.options
+
+    def product(left: Tensor, right: Tensor) -> Tensor:
+        return _matmul_op(left, right, None, tf32, kernel, 0)  # a config or a model suits the forward problem only
+
+    grad_a = grad_b = grad_bias = None
+    if ctx.needs_input_grad[0]:
+        grad_a = product(grad, b.mT).sum_to_size(a.shape)
+    if b.ndim == 2:  # all rows of all batches are one sum
+        a, grad = a.unsqueeze(0).flatten(0, -2), grad.unsqueeze(0).flatten(0, -2)
+    if ctx.needs_input_grad[1]:  # laid out as b is, or PyTorch would copy it
+        grad_b = (product(grad.mT, a).mT if b.stride(-2) == 1 else product(a.mT, grad)).sum_to_size(b.shape)
+    if ctx.needs_input_grad[2]:
+        grad_bias = grad.flatten(0, -2).sum(0)
+    return grad_a, grad_b, grad_bias, *[None] * len(ctx.options)
+
+
+_matmul_op.register_autograd(_matmul_gradients, setup_context=_save_inputs)
+
+
+@torch.library.custom_op("tile_predictor::conv2d", mutates_args=())
+def _conv2d_op(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    tf32: bool,
+    kernel: str | None,
+    choice: int,
+) -> Tensor:
+    window = Window(tuple(stride), tuple(padding), tuple(dilation), groups)
+    return _run_conv2d(x, weight, bias, None, window, tf32, _choices[choice]._replace(kernel=kernel))
+
+
+@_conv2d_op.register_fake
+def _empty_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    shape = conv2d_shape(x.shape, weight.shape, Window(*options[:4]))
+    return torch.empty(shape, dtype=output_dtype(x.dtype), device=x.device, memory_format=torch.channels_last)
+
+
+# An operator too, so that a compiled graph keeps its precision.
+@torch.library.custom_op("tile_predictor::conv2d_gradient", mutates_args=())
+def _conv2d_gradient_op(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    tf32: bool,
+    of_weight: bool,
+) -> Tensor:
+    result = vendor.conv2d_gradient(grad, x, weight, tf32, Window(stride, padding, dilation, groups), of_weight)
+    return result.contiguous(memory_format=torch.channels_last)
+
+
+@_conv2d_gradient_op.register_fake
+def _empty_gradient(grad: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Tensor:
+    return torch.empty_like(weight if options[-1] else x, memory_format=torch.channels_last)
+
+
+def _conv2d_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight = (operand.to(grad.dtype) for operand in ctx.saved_tensors)
+    grad_x, grad_weight = (
+        _conv2d_gradient_op(grad, x, weight, *ctx.options[:5], of_weight) if is_needed else None
+        for of_weight, is_needed in zip((False, True), ctx.needs_input_grad)
     )
-    return [Launch(problem, pick.config) for pick in picks]
+    grad_bias = grad.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
+    return grad_x, grad_weight, grad_bias, *[None] * len(ctx.options)
 
 
-@lru_cache(maxsize=16384)
-def _plan_matmul(
-    a_shape: torch.Size,
-    a_strides: tuple[int, ...],
-    b_shape: torch.Size,
-    b_strides: tuple[int, ...],
-    a_dtype: torch.dtype,
-    b_dtype: torch.dtype,
-    a_place: torch.device,
-    b_place: torch.device,
-    *choice: Any,
-) -> _Plan:
-    dtype = _common_dtype(a_dtype, b_dtype, a_place, b_place)
-    if min(len(a_shape), len(b_shape)) < 2 or a_shape[-1] != b_shape[-2] or b_shape[:-2] not in ((), a_shape[:-2]):
-        raise InputError(
-            f"cannot multiply {tuple(a_shape)} by {tuple(b_shape)}: need [..., M, K] by [K, N] or [..., K, N]"
-        )
-    (k, n), batch = b_shape[-2:], prod(b_shape[:-2])
-    out_shape = (*a_shape[:-1], n)
-    plan = _Plan([], out_shape, _contiguous_strides(out_shape), TORCH_DTYPES[dtypes.default_output(dtype)])
-    if prod(out_shape) * k:
-        m = prod(a_shape[:-1]) // batch  # with one b for all, the batch of a is just more rows
-        trans_a, trans_b = _is_transposed(a_shape, a_strides, False), _is_transposed(b_shape, b_strides, True)
-        plan.copy_a, plan.copy_b = trans_a is None or (trans_a and m != a_shape[-2]), trans_b is None
-        problem = Gemm(
-            m, n, k, dtype=dtype, batch=batch, trans_a=bool(trans_a and not plan.copy_a), trans_b=bool(trans_b)
-        )
-        plan.launches = _launches(problem, a_place, *choice)
-    return plan
-
-
-@lru_cache(maxsize=16384)
-def _plan_conv(
-    x_shape: torch.Size,
-    w_shape: torch.Size,
-    steps: tuple[Any, ...],
-    x_dtype: torch.dtype,
-    w_dtype: torch.dtype,
-    x_place: torch.device,
-    w_place: torch.device,
-    *choice: Any,
-) -> _Plan:
-    dtype, (stride, padding, dilation, groups) = _common_dtype(x_dtype, w_dtype, x_place, w_place), steps
-    if groups != 1:
-        raise InputError("grouped convs are not supported: use torch.nn.functional.conv2d")
-    if len(x_shape) != 4 or len(w_shape) != 4 or x_shape[1] != w_shape[1]:
-        raise InputError(f"cannot convolve {tuple(x_shape)} with {tuple(w_shape)}: need [N, C, H, W] and [F, C, R, S]")
-    if stride[0] != stride[1] or dilation[0] != dilation[1]:
-        raise InputError("stride and dilation must each be the same in height and width")
-    problem = Conv2d(
-        batch=x_shape[0],
-        in_channels=x_shape[1],
-        in_h=x_shape[2],
-        in_w=x_shape[3],
-        out_channels=w_shape[0],
-        filter_h=w_shape[2],
-        filter_w=w_shape[3],
-        stride=stride[0],
-        pad_h=padding[0],
-        pad_w=padding[1],
-        dilation=dilation[0],
-        dtype=dtype,
-    )
-    filters, height, width = problem.out_channels, problem.out_h, problem.out_w
-    shape, strides = (problem.batch, filters, height, width), (height * width * filters, 1, width * filters, filters)
-    return _Plan(_launches(problem, x_place, *choice), shape, strides, TORCH_DTYPES[problem.out_dtype])
+_conv2d_op.register_autograd(_conv2d_gradients, setup_context=_save_inputs)

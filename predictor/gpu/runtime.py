@@ -19,6 +19,9 @@ TORCH_DTYPES = {
     "bf16": torch.bfloat16,
     "f16": torch.float16,
     "f32": torch.float32,
+    "tf32": torch.float32,
+    "i8": torch.int8,
+    "i32": torch.int32,
     "fp8_e4m3": torch.float8_e4m3fn,
     "fp8_e5m2": torch.float8_e5m2,
     "fp8_e4m3fnuz": torch.float8_e4m3fnuz,
@@ -59,3 +62,9 @@ def jit_function(kernel: Any) -> Any:
     while not inspect.isfunction(kernel.fn):
         kernel = kernel.fn
     return kernel
+
+
+def output_dtype(operand: torch.dtype) -> torch.dtype:
+    if operand == torch.int8:
+        return torch.int32
+    return torch.bfloat16 if operand.itemsize == 1 and operand.is_floating_point else operand

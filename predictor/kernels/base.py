@@ -23,6 +23,7 @@ class Kernel:
     knobs: tuple[str, ...] | None = ()  # None: whichever the data has
     has_stages = True
     has_heuristic = True
+    extrapolates = True  # whether its models answer for a device, or a mix of dtype and layout, that they never saw
     # In a table of winners, what a config earns for sharing with the winner: block_m and block_n; then block_k too;
     # then its subgroups and stages too; then everything.
     partial_credit = (0.35, 0.1, 0.45, 0.1)
@@ -66,6 +67,9 @@ class Kernel:
     def registers(self, signature: Signature, config: Config, device: Device) -> float:
         """An estimate for the features, never a limit."""
         return accumulators_per_lane(config, device.subgroup_size) + 64
+
+    def tiling(self, facts: Facts, tiles: Tiles) -> Tiling:
+        return Tiling(facts, tiles)
 
     def estimate(self, facts: Facts, tiles: Tiles, tiling: Tiling) -> Estimate:
         """A formula for a rough time, which a model calibrates."""

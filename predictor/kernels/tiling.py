@@ -29,6 +29,8 @@ class Facts(NamedTuple):
     k: Value
     taps: Value
     stride: Value
+    out_h: Value
+    out_w: Value
     trans_a: Value
     trans_b: Value
     a_elements: Value  # that are read
@@ -60,6 +62,8 @@ class Facts(NamedTuple):
             k=float(gemm.k),
             taps=gemm.taps,
             stride=gemm.stride,
+            out_h=gemm.out_h,
+            out_w=gemm.out_w,
             trans_a=gemm.trans_a,
             trans_b=gemm.trans_b,
             a_elements=float(min(gemm.a_elements, gemm.batch * gemm.m * gemm.k)),  # a stride can skip pixels
@@ -126,7 +130,8 @@ class Tiles(NamedTuple):
 class Tiling:
     """How the programs of each config cover a problem, and fill the device."""
 
-    def __init__(self, facts: Facts, tiles: Tiles) -> None:
+    def __init__(self, facts: Facts, tiles: Tiles, tiles_m: Value = None, persistent: Value = None) -> None:
+        """`tiles_m` is for tiles that are no runs of rows. `persistent` is the programs for each unit, or 0."""
         self.threads = tiles.num_warps * facts.subgroup_size
         self.stage_bytes = (tiles.block_m + tiles.block_n) * tiles.block_k * facts.in_bytes
         live_rows = np.minimum(tiles.block_m, facts.m) + np.minimum(tiles.block_n, facts.n)
@@ -137,8 +142,10 @@ class Tiling:
         by_warps = np.floor(4 * np.minimum(facts.max_waves_per_simd, by_registers) / tiles.num_warps)
         by_shared = np.floor(facts.shared_bytes_per_unit / (tiles.shared_bytes + 1024))
         self.occupancy = np.maximum(1, np.minimum(by_warps, by_shared))  # programs that fit on one unit
+        if persistent is not None:
+            self.occupancy = np.where(persistent > 0, np.minimum(self.occupancy, persistent), self.occupancy)
 
-        self.tiles_m = np.ceil(facts.m / tiles.block_m)
+        self.tiles_m = np.ceil(facts.m / tiles.block_m) if tiles_m is None else tiles_m
         self.tiles_n = np.ceil(facts.n / tiles.block_n)
         self.programs = self.tiles_m * self.tiles_n * facts.batch * tiles.split_k
         self.rounds = np.ceil(self.programs / facts.units)  # programs on the busiest unit

@@ -6,7 +6,7 @@ Model files name the features that they use, so a released feature keeps its nam
 import numpy as np
 
 from ..kernels.base import Kernel
-from ..kernels.tiling import Facts, Tiles, Tiling, Value
+from ..kernels.tiling import Facts, Tiles, Value
 
 LOG_ESTIMATE = "log_estimated_time"
 LOG_OFFSET = 0.02  # keeps the log of 0 near the other values
@@ -43,7 +43,7 @@ def shape_features(facts: Facts) -> dict[str, Value]:
 
 def config_features(kernel: Kernel, facts: Facts, tiles: Tiles) -> dict[str, Value]:
     """Of each config on that problem. None of them looks at another config."""
-    tiling = Tiling(facts, tiles)
+    tiling = kernel.tiling(facts, tiles)
     estimate = kernel.estimate(facts, tiles, tiling)
     padding_m = tiling.tiles_m * tiles.block_m / facts.m
     padding_n = tiling.tiles_n * tiles.block_n / facts.n

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from .shortlist import Forest
 from .trees import Trees
 
 RANGE_FACTOR = 4  # how far outside the training range a dimension may lie
+# For `torch.compile`, which can hand a number to our code but not an object.
+MODELS_BY_ID: WeakValueDictionary[int, "Model"] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class Model:
     trees: Trees
     groups: np.ndarray  # hashes of the groups of problems that it trained on
 
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        model = super().__new__(cls)
+        MODELS_BY_ID[id(model)] = model
+        return model
+
     def __repr__(self) -> str:
         return f"<Model: {self.header.kernel} {self.header.op} on {', '.join(self.header.devices)}>"
 
@@ -71,8 +79,9 @@ class Model:
     def closest_signature(self, signature: Signature) -> Signature:
         """Of those that the model saw."""
 
-        def likeness(seen: Signature) -> tuple[bool, int, bool]:
+        def likeness(seen: Signature) -> tuple[bool, bool, int, bool]:
             return (
+                seen.descriptors == signature.descriptors,
                 seen.dtype == signature.dtype,
                 -len(set(seen.unaligned) ^ set(signature.unaligned)),
                 seen.layout == signature.layout,

@@ -26,7 +26,8 @@ def assert_replayed(path, source, count):
     for sweep in collected.sweeps:
         original = originals[sweep.device, sweep.problem]
         expected = dict(zip((source.configs[index] for index in original.configs), original.times_us))
-        assert {collected.configs[index] for index in sweep.configs} == set(plan(sweep.problem, sweep.device))
+        assert {collected.configs[index] for index in sweep.configs} == set(plan(sweep.problem, sweep.device).configs)
+        assert sweep.notes.vendor_time_us == original.notes.vendor_time_us
         np.testing.assert_array_equal(
             sweep.times_us, [expected.get(collected.configs[i], np.nan) for i in sweep.configs]
         )
@@ -37,7 +38,7 @@ def assert_replayed(path, source, count):
 def test_the_plan_covers_the_space_that_was_measured(name):
     dataset, overlaps = load_dataset(DATA / f"{name}.parquet"), []
     for sweep in dataset.sweeps[::10]:
-        planned = set(plan(sweep.problem, sweep.device))
+        planned = set(plan(sweep.problem, sweep.device).configs)
         measured = {dataset.configs[index] for index in sweep.configs[sweep.in_space]}
         overlaps.append(len(planned & measured) / len(measured))
         assert dataset.configs[sweep.best] in planned or dataset.configs[sweep.best] not in measured
@@ -46,11 +47,11 @@ def test_the_plan_covers_the_space_that_was_measured(name):
 
 def test_leaders_are_timed_again(small, small_file):
     bench, sweep = Replay(small_file)(None), small.sweeps[0]
-    result = measure(bench, sweep.problem, plan(sweep.problem, bench.device))
+    result = measure(bench, plan(sweep.problem, bench.device))
     everything, contenders, *finals = bench.requests
     assert len(everything) == len(result.configs) > len(contenders)
-    assert 3 * 64 >= len(finals[0]) > len(finals[1]) == 3 * 12
-    assert set(finals[1]) == set(np.argsort(result.times_us)[:12])
+    assert 3 * 64 >= len(finals[0]) > len(finals[1]) == 3 * (12 + 1)
+    assert set(finals[1]) == {*np.argsort(result.times_us)[:12], len(result.configs)}  # the last is the vendor
 
 
 def _collect_until_killed(wanted, out, replay):
@@ -81,7 +82,7 @@ def test_a_spent_budget_starts_nothing_and_other_files_are_safe(small, small_fil
 
 def test_a_shortlist_with_some_exploration(small):
     sweep = small.sweeps[0]
-    configs = plan(sweep.problem, sweep.device, shortlist=16)
+    configs = plan(sweep.problem, sweep.device, shortlist=16).configs
     assert configs[:16] == [pick.config for pick in rank(sweep.problem, sweep.device, top=16)]
     assert len(set(configs)) == 24
 

@@ -26,6 +26,10 @@ def test_a_sample_of_amd_compiles_bears_out_the_limits():
     assert len(re.findall(r"^gfx\w+ +4 +0 +\d +1 of 1 ", python("benchmarks/amd_limits.py", "4"), re.MULTILINE)) == 4
 
 
+def test_a_sample_of_compiles_bears_out_the_tma_kernels_limits():
+    assert "0 pass but overflow; 0 fit but are rejected" in python("benchmarks/tma_limits.py", "8")
+
+
 @pytest.mark.skipif(not OLD_TRITON.is_dir(), reason="needs Triton 3.6, which `make test` installs")
 def test_the_table_of_registers_is_what_the_compiler_reports():
     assert "8 of 8 entries were right" in python("benchmarks/registers.py", "8", PYTHONPATH=str(OLD_TRITON))

@@ -49,11 +49,11 @@ _DEPTHS = {
 
 @cache
 def _reported_registers() -> dict[str, dict[str, int]]:
-    """What Triton 3.6 reports for our GEMM, by signature and `binary_name`. For convs the fit predicts no worse."""
+    """What Triton 3.6 reports for our GEMM, by signature and binary. For convs the fit predicts no worse."""
     return json.loads(REGISTER_TABLE.read_bytes())
 
 
-def binary_name(config: Config) -> str:
+def _binary_name(config: Config) -> str:
     """Configs that differ only in how often they split K compile to one binary."""
     tile = f"{config.block_m} {config.block_n} {config.block_k}"
     return f"{tile} {config.num_warps} {config.num_stages} {int(config.split_k > 1)}"
@@ -81,6 +81,18 @@ def _padded_lds(side: int, block_k: int, k_major: bool, width: int, stages: int,
     return size + size // max(256, width * (block_k if k_major else side)) * (16 if k_major else 32)
 
 
+def shape_checks(signature: Signature, config: Config) -> Iterator[Check]:
+    """What any kernel around `tl.dot` must keep to."""
+    least_k = 32 if element_bytes(signature) == 1 else 16
+    yield Check(
+        "tile shape",
+        all(map(is_power_of_two, config.tile)) and min(config.tile) >= 16 and config.block_k >= least_k,
+        "x".join(map(str, config.tile)),
+        f"powers of two, at least 16x16x{least_k}",
+    )
+    yield Check("subgroups", is_power_of_two(config.num_warps), str(config.num_warps), "a power of two")
+
+
 class Triton(Kernel):
     def __init__(self, name: str = "triton") -> None:
         self.name = name
@@ -93,15 +105,7 @@ class Triton(Kernel):
         return dtype == "f32" or super().runs(dtype, device)  # tl.dot falls back on vector arithmetic
 
     def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
-        sides = (config.block_m, config.block_n, config.block_k)
-        least_k = 32 if element_bytes(signature) == 1 else 16
-        yield Check(
-            "tile shape",
-            all(map(is_power_of_two, sides)) and min(sides) >= 16 and config.block_k >= least_k,
-            "x".join(map(str, sides)),
-            f"powers of two, at least 16x16x{least_k}",
-        )
-        yield Check("subgroups", is_power_of_two(config.num_warps), str(config.num_warps), "a power of two")
+        return shape_checks(signature, config)
 
     def shared_bytes(self, signature: Signature, config: Config, device: Device) -> int:
         """Fitted to real compiles; docs/limits.md says how well."""
@@ -125,8 +129,8 @@ class Triton(Kernel):
     def registers(self, signature: Signature, config: Config, device: Device) -> float:
         """What the compiler reported, or else a linear fit to that: accumulators, and addresses for each load."""
         if self.name == "triton" and device.arch == "sm_90":
-            reported = _reported_registers().get("|".join(signature), {})
-            if count := reported.get(binary_name(config)):
+            reported = _reported_registers().get("|".join(signature[:4]), {})
+            if count := reported.get(_binary_name(config)):
                 return count
         words = config.block_k * element_bytes(signature) / (4 * config.num_warps * device.subgroup_size)
         a_aligned, b_aligned = _aligned_operands(signature)

@@ -1,10 +1,10 @@
-"""A rough time for the classic Triton kernel. Models name its parts as features, so each keeps its meaning."""
+"""A rough time for our Triton kernels. Models name its parts as features, so each keeps its meaning."""
 
 from functools import reduce
 
 import numpy as np
 
-from ..tiling import LAUNCH_US, Estimate, Facts, Tiles, Tiling, smooth_maximum
+from ..tiling import LAUNCH_US, Estimate, Facts, Tiles, Tiling, Value, smooth_maximum
 
 BAND_ROWS = 8  # the kernel walks the output in bands of so many tile rows
 NARROW_INSTRUCTION_RATE = 0.6  # of the peak, for a tile too small for the instruction that spans warps
@@ -16,12 +16,13 @@ LOOP_CLOCKS = 60  # a step's barriers and address arithmetic
 CLOCKS_PER_LOAD = 8  # to issue one load of 16 bytes
 
 
-def estimate(facts: Facts, tiles: Tiles, tiling: Tiling) -> Estimate:
+def estimate(facts: Facts, tiles: Tiles, tiling: Tiling, by_tma: Value = False) -> Estimate:
+    """`by_tma` is for the kernel with descriptors: no lane issues a load, and a short tile is computed transposed."""
     block_m, block_n, block_k, warps = tiles.block_m, tiles.block_n, tiles.block_k, tiles.num_warps
     unit_steps = tiling.rounds * tiling.steps
 
     has_wide_instruction = facts.mma_rows > 16
-    spans_warps = has_wide_instruction & (block_m >= facts.mma_rows) & (warps >= facts.mma_rows / 16)
+    spans_warps = has_wide_instruction & ((block_m >= facts.mma_rows) | by_tma) & (warps >= facts.mma_rows / 16)
     busy_simds = np.minimum(warps * tiling.resident / 4, 1)
     share_of_peak = np.where(spans_warps, 1, np.where(has_wide_instruction, NARROW_INSTRUCTION_RATE, 1))
     step_us = block_m * block_n * block_k / (facts.macs_per_us / facts.units * busy_simds * share_of_peak)
@@ -45,7 +46,7 @@ def estimate(facts: Facts, tiles: Tiles, tiling: Tiling) -> Estimate:
     tap_rereads = (facts.taps - 1) * np.minimum(1, np.square(tap_footprint)) / 2
     reread_bytes = facts.batch * (b_bytes * b_rereads + facts.m * pixel_bytes * tap_rereads)
 
-    issue_clocks = LOOP_CLOCKS + CLOCKS_PER_LOAD * tiling.stage_bytes / 16 / tiling.threads
+    issue_clocks = LOOP_CLOCKS + np.where(by_tma, 0, CLOCKS_PER_LOAD * tiling.stage_bytes / 16 / tiling.threads)
     overlapped_us = {
         "matrix": unit_steps * step_us,
         "l2": np.maximum(one_unit_clocks, all_units_clocks) * tiling.steps / facts.clocks_per_us,

@@ -1,0 +1,53 @@
+"""Sweeps of our two kernels as one dataset of the kernel `auto`, with the vendor library as one more candidate."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..config import VENDOR
+from ..device import Device
+from ..errors import InputError
+from ..kernels.auto import OURS, Auto, joined
+from ..kernels.tma import Tma, obstacle
+from ..problem import Problem
+from .dataset import Dataset, DatasetBuilder, Sweep
+
+log = logging.getLogger(__name__)
+
+
+def join(datasets: Mapping[str, Dataset]) -> Dataset:
+    """`datasets` go by their kernel. A problem needs a sweep of each one that can run it, and the vendor's time."""
+    if strangers := datasets.keys() - OURS.keys():
+        raise InputError(f"the {Auto.name} kernel joins timings of {' and '.join(OURS)}, not of {min(strangers)}")
+    builder, numbers = DatasetBuilder(), {}
+    sweeps: dict[tuple[Device, Problem], dict[str, Sweep]] = {}
+    for kernel in (name for name in OURS if name in datasets):
+        numbers[kernel] = np.array([builder.config_id(joined(kernel, config)) for config in datasets[kernel].configs])
+        for sweep in datasets[kernel].sweeps:
+            sweeps.setdefault((sweep.device, sweep.problem), {})[kernel] = sweep
+    complete = 0
+    for (device, problem), by_kernel in sweeps.items():
+        able = [name for name in numbers if name != Tma.name or (device.has_tma and not obstacle(problem))]
+        # The vendor's closest rival is the TMA kernel, so its time is the one that was taken beside that kernel's.
+        notes = replace(by_kernel.get(Tma.name, next(iter(by_kernel.values()))).notes, peers_timed=False)
+        if by_kernel.keys() >= set(able) and notes.vendor_time_us > 0:
+            complete, number = complete + 1, builder.sweep_id(device, problem, notes)
+            builder.add(device, problem, VENDOR, notes.vendor_time_us)
+            for kernel, sweep in by_kernel.items():
+                builder.extend(number, numbers[kernel][sweep.configs], sweep.times_us, sweep.in_space, sweep.skipped)
+    if not complete:
+        raise InputError("no problem has both a vendor_time_us and a sweep of each kernel that can run it")
+    if complete < len(sweeps):
+        log.info(
+            "%s problems are left out, for want of a kernel's sweep or the vendor's time", f"{len(sweeps) - complete:,}"
+        )
+    parts = list(datasets.values())
+    metadata = replace(
+        parts[0].metadata,
+        kernel=Auto.name,
+        compiler="; ".join(sorted({part.metadata.compiler for part in parts} - {""})),
+        tuner_chose=any(part.metadata.tuner_chose for part in parts),
+    )
+    return builder.build(metadata, [source for part in parts for source in part.sources])
