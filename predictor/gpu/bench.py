@@ -225,7 +225,7 @@ class GpuTimer:
         )
         for split_k, launch in split.items():
             arguments = (launch.partial_dtype, self._out.dtype, None, *launch.sum_arguments)
-            self._sums[split_k] = kernels.sum_slices.warmup(*arguments, grid=(1,), **launch.sum_options)
+            self._sums[split_k] = kernels.sum_slices.warmup(*arguments, grid=(1,))
         self._jobs = [kernel and self._job(launch, kernel) for launch, kernel in zip(self._launches, compiled)]
         problem, a, b = self._problem, self._a, self._b
         self._jobs.append(on_cold_outputs(lambda: by_vendor(problem, a.tensor(), b.tensor(), problem.dtype == "tf32")))

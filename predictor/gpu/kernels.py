@@ -7,15 +7,6 @@ matters only to float32 operands. Only constants are annotated, because Triton c
 
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
-
-
-@triton.jit
-def await_inputs(EARLY: tl.constexpr):
-    """With EARLY, a kernel is launched while the one before it still runs, and lets the next one do the same."""
-    if EARLY:
-        gdc_wait()
-        gdc_launch_dependents()
 
 
 @triton.jit
@@ -152,9 +143,8 @@ def conv2d(
 
 
 @triton.jit(do_not_specialize=["N"])
-def sum_slices(partial, out, bias, size, N, SLICES: tl.constexpr, EARLY: tl.constexpr):
+def sum_slices(partial, out, bias, size, N, SLICES: tl.constexpr):
     """Launched on cdiv(size, 512) programs of four warps."""
-    await_inputs(EARLY)
     at = tl.program_id(0) * 512 + tl.arange(0, 512)
     total = tl.zeros((512,), partial.dtype.element_ty)
     for index in tl.static_range(SLICES):

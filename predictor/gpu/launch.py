@@ -5,7 +5,6 @@ from math import prod
 from typing import Any, NamedTuple
 
 import torch
-import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ..config import Config
@@ -46,14 +45,13 @@ class Launch:
     grid: tuple[int, int, int]
     arguments: tuple[Any, ...]
 
-    def __init__(self, problem: Problem, config: Config, early: bool = False) -> None:
+    def __init__(self, problem: Problem, config: Config) -> None:
         batch, m, n, _ = problem.bmnk
         self.split_k, self.outputs = config.split_k, batch * m * n
         self.partial_dtype = torch.int32 if problem.dtype == "i8" else torch.float32
         self.sum_grid = (ceil_div(self.outputs, 512), 1, 1)
-        self.sum_arguments = (self.outputs, n, config.split_k, early)
-        self.sum_options = {"launch_pdl": True} if early else {}
-        self.options = {"num_warps": config.num_warps, "num_stages": config.num_stages, **self.sum_options}
+        self.sum_arguments = (self.outputs, n, config.split_k)
+        self.options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
         self._compiled: dict[tuple[Any, ...], Any] = {}
 
     def wrap(self, a: Any, b: Any, out: Any) -> tuple[Any, Any, Any]:
@@ -67,7 +65,7 @@ class Launch:
             return
         partial = out.new_empty(self.split_k * self.outputs, dtype=self.partial_dtype)
         self._run(self.kernel, self.grid, (*self.wrap(a, b, partial), None, *self.arguments), None, self.options)
-        self._run(kernels.sum_slices, self.sum_grid, (partial, out, bias, *self.sum_arguments), bias, self.sum_options)
+        self._run(kernels.sum_slices, self.sum_grid, (partial, out, bias, *self.sum_arguments), bias, {})
 
     def _run(self, kernel: Any, grid: Sequence[int], arguments: Sequence[Any], bias: Any, options: Any) -> None:
         """Only the bias can differ between calls, so Triton's search for the binary is done once."""
@@ -112,8 +110,7 @@ class _View(NamedTuple):
 
 class TmaLaunch(Launch):
     def __init__(self, problem: Problem, config: Config, device: Device) -> None:
-        early = not triton.knobs.runtime.interpret
-        super().__init__(problem, config, early)
+        super().__init__(problem, config)
         gemm, programs_per_unit = problem.as_gemm, config.knobs.get("persistent", 0)
         self._halves = bool(config.knobs.get("halves"))
         if isinstance(problem, Conv2d) and described_as(problem) == "patches":
@@ -123,7 +120,7 @@ class TmaLaunch(Launch):
         tiles = tiles_m * ceil_div(gemm.n, config.block_n) * gemm.batch * config.split_k
         steps = ceil_div(gemm.taps * ceil_div(gemm.channels, config.block_k), config.split_k)
         self.grid = (min(tiles, programs_per_unit * device.units or tiles), 1, 1)
-        self.arguments = (tiles, steps, *arguments, programs_per_unit > 0, self._halves, early)
+        self.arguments = (tiles, steps, *arguments, programs_per_unit > 0, self._halves)
 
     def wrap(self, a: Any, b: Any, out: Any) -> tuple[Any, Any, Any]:
         return _Descriptor(a, *self._a), _Descriptor(b, *self._b), _Descriptor(out, *self._out)

@@ -8,7 +8,7 @@ A slice takes `steps` steps along K, and writes its own plane of the output, whi
 import triton
 import triton.language as tl
 
-from .kernels import await_inputs, zero_sums
+from .kernels import zero_sums
 
 
 @triton.jit
@@ -59,10 +59,8 @@ def gemm(
     BLOCK_K: tl.constexpr,
     PERSISTENT: tl.constexpr,
     HALVES: tl.constexpr,
-    EARLY: tl.constexpr,
 ):
     """out[slice * batch, M, N] = a @ b. TRANS_A: a is stored [K, M]. TRANS_B: b is stored [N, K]."""
-    await_inputs(EARLY)
     tl.assume(steps > 0)
     SHORT: tl.constexpr = BLOCK_M < 64  # the fast instruction needs 64 rows, which b can then supply
     tiles_m, tiles_n = tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N)
@@ -136,13 +134,11 @@ def conv2d(
     BLOCK_K: tl.constexpr,
     PERSISTENT: tl.constexpr,
     HALVES: tl.constexpr,
-    EARLY: tl.constexpr,
 ):
     """Forward: x[batch, H, W, C], w[R * S, N, C], out[slice, batch, P, Q, N].
 
     A tile is computed transposed: as the left operand, the reshaped pixels would pass through registers.
     """
-    await_inputs(EARLY)
     tl.assume(steps > 0)
     PIXELS: tl.constexpr = IMAGES * PATCH_H * PATCH_W
     counts = tl.cdiv(batch, IMAGES), tl.cdiv(P, PATCH_H), tl.cdiv(Q, PATCH_W), tl.cdiv(N, BLOCK_N)

@@ -29,18 +29,18 @@ _NARROW_TILES = [
     (*sides, 4) for short, long in product((16, 32), (64, 128)) for sides in ((short, long), (long, short))
 ]
 _TILES = {
-    "matrices": [*_NARROW_TILES, *_SMALL_TILES, *_LARGE_TILES, (64, 256, 4), (128, 128, 8)],
-    "patches": [*_SMALL_TILES, *_LARGE_TILES],
+    "matrices": [*_NARROW_TILES, *_SMALL_TILES, *_LARGE_TILES, (64, 256, 4)],
+    "patches": [*_SMALL_TILES, *_LARGE_TILES, (128, 32, 4), (64, 256, 8)],
 }
 _DEPTHS = {
     "matrices": {64: (4,), 128: (2, 3, 4, 5, 6, 8), 256: (2, 3, 4, 6), 512: (3, 4)},
     "patches": {32: (6,), 64: (5,), 128: (3, 4, 5, 6), 256: (3, 4)},
 }
 _SPLIT_DEPTHS = {128: (3, 6), 256: (4,), 512: (4,)}
-_SPLITS = (2, 3, 4, 6, 8, 16, 32)
+_SPLITS = (2, 3, 4, 5, 6, 8, 16, 32)
 _PATCHES = {  # rows and columns, by block_m. The rest of the tile is further images
-    64: [(8, 8), (4, 4), (2, 2), (1, 1)],
-    128: [(8, 16), (8, 8), (4, 4), (2, 2), (1, 1)],
+    64: [(4, 16), (8, 8), (4, 4), (2, 2), (1, 1)],
+    128: [(4, 32), (8, 16), (8, 8), (4, 4), (2, 2), (1, 1)],
     256: [(8, 32), (16, 16), (8, 8), (4, 4), (2, 2)],
 }
 

@@ -323,19 +323,6 @@ def test_under_graph_capture(dtype, kernel):
 
 
 @needs_gpu
-@pytest.mark.parametrize("how", [tma(64, 64, 64, 4, 3), tma(64, 64, 64, 4, 3, 2)], ids=str)
-def test_a_kernel_that_is_launched_early_waits_for_its_input(how):
-    start, shift = random(2048, 512), torch.eye(512, device=PLACE, dtype=torch.float16).roll(1, 1)
-    matmul(start, shift, **how)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        x = start
-        for _ in range(200):
-            x = matmul(x, shift, **how)
-    graph.replay()
-    assert torch.equal(x, start.roll(200, 1))
-
-
-@needs_gpu
 def test_a_huge_tensor_is_no_error():
     a, b = random(2**16, 16), random(16, 2**15)
     assert_close(matmul(a, b)[-64:], a[-64:].double() @ b.double())
