@@ -22,7 +22,10 @@ lint: .venv/.installed-lint
 # H100 and H200 share a model for each op, which is more accurate on both than a model each.
 models: .venv/.installed
 	for op in gemm conv2d; do \
-	  $(BIN)/predictor train $$(ls $(DATA)/h*-$$op*.parquet | grep -v repeat) --out models/sm_90/triton-$$op.model || exit; \
+	  classic=$$(ls $(DATA)/h?00-$$op*.parquet | grep -v repeat) tma=$$(ls $(DATA)/h?00-tma-$$op.parquet); \
+	  $(BIN)/predictor train $$classic --out models/sm_90/triton-$$op.model && \
+	  $(BIN)/predictor train $$tma --out models/sm_90/triton-tma-$$op.model && \
+	  $(BIN)/predictor train $$classic $$tma --kernel auto --out models/sm_90/auto-$$op.model || exit; \
 	done
 
 amd-models: .venv/.installed

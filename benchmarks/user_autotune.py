@@ -21,7 +21,8 @@ from typing import Any
 import numpy as np
 import torch
 import triton
-from against_autotune import WEIGHTS, wall_s
+from against_vendor import wall_s
+from layers import WEIGHTS
 from scipy.stats import gmean
 from tabulate import tabulate
 from user_kernels import STYLES, Style

@@ -8,6 +8,7 @@ import pytest
 
 from predictor import Config, rank
 from predictor.collection.mixes import mix
+from predictor.kernels.tma import obstacle
 
 GOLDEN = Path(__file__).with_name("golden")
 MODELS = Path(__file__).parents[1] / "models"
@@ -19,6 +20,10 @@ def _problems(op, **changes):
     return [replace(problem, out_dtype="", **changes) for problem in both]
 
 
+def _describable(problems):
+    return [problem for problem in problems if not obstacle(problem)]
+
+
 # By model: its device, and problems of the sorts that it serves.
 QUERIES = {
     "sm_90/triton-gemm": (
@@ -26,6 +31,10 @@ QUERIES = {
         _problems("gemm") + _problems("gemm", trans_b=False) + _problems("gemm", dtype="fp8"),
     ),
     "sm_90/triton-conv2d": ("h200", _problems("conv2d")),
+    "sm_90/triton-tma-gemm": ("h100", _describable(_problems("gemm") + _problems("gemm", dtype="fp8"))),
+    "sm_90/triton-tma-conv2d": ("h100", _describable(_problems("conv2d"))),
+    "sm_90/auto-gemm": ("h100", _problems("gemm")),
+    "sm_90/auto-conv2d": ("h100", _problems("conv2d")),
     "gfx1200/hipblaslt-gemm-f16": ("rx9060xt", _problems("gemm", dtype="f16")),
     "gfx1200/hipblaslt-gemm-fp8": ("rx9060xt", _problems("gemm", dtype="fp8")),
     "gfx1201/hipblaslt-gemm-f16": ("rx9070xt", _problems("gemm", dtype="f16")),
@@ -38,7 +47,7 @@ def picks(name, model):
     """For each problem: the first three picks, and the first under each way of narrowing the candidates."""
     device, problems = QUERIES[name]
     ways = [{"top": 3}, {"top": 1, "max_configs": 8}, {"top": 1, "split_k": False}]
-    if "triton" in name:
+    if "triton" in name and "tma-conv" not in name:
         ways.append({"top": 1, "candidates": LISTED})
     return {
         str(problem): [str(pick.config) for way in ways for pick in rank(problem, device, model=model, **way)]

@@ -10,11 +10,13 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from ..config import FIELDS, Config
+from ..config import FIELDS, VENDOR, Config
 from ..device import Device, get_device, known_devices
 from ..errors import InputError
 from ..kernels import get_kernel
+from ..kernels.auto import Auto, runner
 from ..kernels.tiling import MEMORY_LATENCY_US
+from ..kernels.tma import Tma
 from ..limits import Usage
 from ..model.file import opened, shipped_folder
 from ..problem import Problem
@@ -96,12 +98,12 @@ def predict(options: argparse.Namespace) -> None:
     ranker = partial(_rank, device=device, top=options.top or (5 if options.explain else 1), **how)
     rows, removals, notes = [], [], Counter[str]()
     for problem, picks in zip(problems, _on_all_cores(ranker, problems)):
-        rows += [_row(problem, place, pick, options.format) for place, pick in enumerate(picks, 1)]
+        rows += [_row(problem, place, pick, kernel.name, options.format) for place, pick in enumerate(picks, 1)]
         if options.explain:
             for row, pick in zip(rows[-len(picks) :], picks):
                 value = quantities(problem, device, kernel, pick.config)
                 row["efficiency"] = pick.efficiency and round(pick.efficiency, 3)
-                row |= {name: round(value[name], 2) for name in _EXPLAINED}
+                row |= {name: None if pick.config == VENDOR else round(value[name], 2) for name in _EXPLAINED}
             removals.append(f"{problem}: {removed(problem, device, kernel, model)}")
         if picks[0].reason and not options.heuristic:
             notes[f"{'extrapolated' if picks[0].extrapolated else picks[0].source}: {picks[0].reason}"] += 1
@@ -113,9 +115,13 @@ def predict(options: argparse.Namespace) -> None:
         print(*removals, _LEGEND, sep="\n", file=sys.stdout if options.format == "table" else sys.stderr)
 
 
-def _row(problem: Problem, place: int, pick: Prediction, style: str) -> dict[str, Any]:
+def _row(problem: Problem, place: int, pick: Prediction, kernel: str, style: str) -> dict[str, Any]:
     row = ({"problem": str(problem)} if style == "table" else problem.columns) | {"rank": place}
-    row |= pick.config.as_dict() | {"source": pick.source}
+    config = pick.config.as_dict()
+    if kernel == Auto.name:  # the vendor's library chooses its own tile
+        row["runs"] = runner(pick.config)
+        config = {name: None if pick.config == VENDOR else config.get(name, 0) for name in (*FIELDS, *Tma.knobs)}
+    row |= config | {"source": pick.source}
     if style == "json":
         row |= {name: getattr(pick, name) for name in ("device", "reason", "extrapolated", "efficiency")}
     return row

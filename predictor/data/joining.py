@@ -27,9 +27,11 @@ def join(datasets: Mapping[str, Dataset]) -> Dataset:
         numbers[kernel] = np.array([builder.config_id(joined(kernel, config)) for config in datasets[kernel].configs])
         for sweep in datasets[kernel].sweeps:
             sweeps.setdefault((sweep.device, sweep.problem), {})[kernel] = sweep
+    # Without the TMA kernel's sweeps, a GPU would be left with only the problems that this kernel cannot run.
+    with_tma = {device for (device, _), by_kernel in sweeps.items() if Tma.name in by_kernel}
     complete = 0
     for (device, problem), by_kernel in sweeps.items():
-        able = [name for name in numbers if name != Tma.name or (device.has_tma and not obstacle(problem))]
+        able = [name for name in numbers if name != Tma.name or _needs_tma(device, problem, with_tma)]
         # The vendor's closest rival is the TMA kernel, so its time is the one that was taken beside that kernel's.
         notes = replace(by_kernel.get(Tma.name, next(iter(by_kernel.values()))).notes, peers_timed=False)
         if by_kernel.keys() >= set(able) and notes.vendor_time_us > 0:
@@ -51,3 +53,7 @@ def join(datasets: Mapping[str, Dataset]) -> Dataset:
         tuner_chose=any(part.metadata.tuner_chose for part in parts),
     )
     return builder.build(metadata, [source for part in parts for source in part.sources])
+
+
+def _needs_tma(device: Device, problem: Problem, with_tma: set[Device]) -> bool:
+    return device.has_tma and (device not in with_tma or not obstacle(problem))

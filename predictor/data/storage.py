@@ -197,6 +197,8 @@ def load_repeats(dataset: Dataset) -> Dataset | None:
     """Second sweeps of some problems, kept beside a dataset as NAME-repeat.parquet."""
     paths = [Path(source).with_name(f"{Path(source).stem}-repeat.parquet") for source in dataset.sources]
     found = [path for path in paths if path.is_file()]
+    if dataset.metadata.kernel == Auto.name and len(set(map(_stored_kernel, found))) < len(OURS):
+        return None  # one kernel's second sweep is no ceiling for the choice among all
     return load_dataset(*found, kernel=dataset.metadata.kernel).usable() if found else None
 
 

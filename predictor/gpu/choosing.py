@@ -1,11 +1,12 @@
 """Putting a user's configs, or ours, in order for one call of their kernel."""
 
+import inspect
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from math import inf, prod
 from typing import Any, NamedTuple
@@ -19,8 +20,10 @@ from ..device import Device, get_device
 from ..errors import InputError
 from ..formats.triton.meta import Names, find_split_k, find_tile, from_meta, to_meta
 from ..kernels import get_kernel, own_kernel_name
-from ..kernels.base import Candidates, remembered_candidates
+from ..kernels.auto import OURS
+from ..kernels.base import Candidates, Kernel, remembered_candidates
 from ..kernels.tiling import Facts
+from ..kernels.tma import Tma, obstacle
 from ..model.file import opened
 from ..problem import Gemm, Signature
 from ..ranking import choose_model, rank
@@ -47,8 +50,13 @@ class NotAGemm(InputError):
 class Call(NamedTuple):
     reading: Reading
     device: Device
+    kernel: Kernel  # whose model and limits apply: the user's own, or the one of ours that it borrows from
     has_model: bool  # of this arch, and for this problem
     fixed: Meta  # the sides of the tile, or the split, that the call itself sets
+
+    @property
+    def signature(self) -> Signature:
+        return self.kernel.signature(self.reading.problem)
 
 
 class Ranked(NamedTuple):
@@ -84,8 +92,9 @@ class Chooser:
 
         self._model = opened(options.model)
         self._kernel = get_kernel("triton" if self._model is None else self._model.header.kernel)
-        self._borrows = self._kernel.name == "triton"
-        if self._kernel.name not in ("triton", self.name):
+        self._borrows = self._kernel.name in OURS
+        self._makes_descriptors = "make_tensor_descriptor(" in inspect.getsource(stock.base_fn)
+        if self._kernel.name not in (*OURS, self.name):
             raise InputError(f"the model is for the {self._kernel.name} kernel, not {self.name}")
         knobs = {*options.knobs, *(self._model.header.knobs if self._model else ())}
         self.names = Names(tuple(tile), find_split_k([name for name in arg_names if name not in knobs]))
@@ -108,12 +117,20 @@ class Chooser:
         try:
             reading = read_gemm(sizes, described, options.trans_a, options.trans_b, insist)
             problem, device = reading.problem, named_device or device_of(reading.place)
-            self._kernel.require(problem, device)
+            kernel = OURS[Tma.name] if self._is_like_our_tma_kernel(reading, device) else self._kernel
+            kernel.require(problem, device)
         except InputError as error:
             raise NotAGemm(str(error)) from None
-        model, _ = choose_model(problem, problem.signature, device, self._kernel, self._model)
+        model, _ = choose_model(problem, kernel.signature(problem), device, kernel, self._model)
         fixed = {name: described[name] for name in (*self.names.tile, self.names.split_k) if name and name in described}
-        return Call(reading, device, model is not None, fixed)
+        return Call(reading, device, kernel, model is not None, fixed)
+
+    def _is_like_our_tma_kernel(self, reading: Reading, device: Device) -> bool:
+        """And that kernel has a model to lend. If not, the classic kernel's is still better than a heuristic."""
+        problem, tma = reading.problem, OURS[Tma.name]
+        if self._model is not None or not (reading.has_descriptors or self._makes_descriptors) or obstacle(problem):
+            return False
+        return device.has_tma and choose_model(problem, tma.signature(problem), device, tma, None)[0] is not None
 
     def to_config(self, config: triton.Config, call: Call) -> Config:
         try:
@@ -122,24 +139,27 @@ class Chooser:
             raise NotAGemm(str(error)) from None
 
     def within_limits(self, call: Call, config: triton.Config) -> bool:
-        return self._kernel.is_legal(call.reading.problem.signature, self.to_config(config, call), call.device)
+        return call.kernel.is_legal(call.signature, self.to_config(config, call), call.device)
 
     def in_order(self, call: Call, configs: Sequence[triton.Config], arguments: Arguments) -> Ranked:
         """All of them, best first. Those that fail our limits come last, since the compiler may yet take them."""
         problem, pairs = call.reading.problem, [(config, self.to_config(config, call)) for config in configs]
-        device = replace(call.device, shared_bytes=int(self._slacks[problem.signature] * call.device.shared_bytes))
+        device = replace(call.device, shared_bytes=int(self._slacks[call.signature] * call.device.shared_bytes))
         if self._borrows and _is_persistent(call, pairs, arguments):
-            device = replace(device, max_waves_per_simd=1)  # no second program hides its waits, as in our kernel
-        candidates = remembered_candidates(self._kernel, problem.signature, device, tuple(ours for _, ours in pairs))
-        picks = self._picks(problem, device, tuple(candidates.configs)) if candidates.configs else []
+            if call.kernel.name == Tma.name:
+                pairs = [(config, _as_persistent(call, ours)) for config, ours in pairs]
+            else:  # the classic kernel has no such knob
+                device = replace(device, max_waves_per_simd=1)  # so that no second program hides the first one's waits
+        candidates = remembered_candidates(call.kernel, call.signature, device, tuple(ours for _, ours in pairs))
+        picks = self._picks(problem, device, call.kernel, tuple(candidates.configs)) if candidates.configs else []
         return Ranked(_by_cost(pairs, {config: place for place, config in enumerate(picks)}), candidates, device)
 
     def learns_from(self, refusal: Exception, call: Call, config: triton.Config) -> bool:
         """Whether a refusal shows that the kernel needs more shared memory than we allowed for. It spares compiles."""
         if not isinstance(refusal, OutOfResources) or refusal.name != "shared memory":
             return False
-        signature = call.reading.problem.signature
-        ours = self._kernel.shared_bytes(signature, self.to_config(config, call), call.device)
+        signature = call.signature
+        ours = call.kernel.shared_bytes(signature, self.to_config(config, call), call.device)
         slack = self._slacks[signature]
         self._slacks[signature] = min(slack, max(1, ours / refusal.required))
         return self._slacks[signature] < slack
@@ -152,7 +172,7 @@ class Chooser:
         if call.has_model and not self._borrows:
             return []
         facts, tiles = Facts.of(call.reading.problem, ranked.device), ranked.candidates.tiles
-        times_us = self._kernel.estimate(facts, tiles, self._kernel.tiling(facts, tiles)).time_us
+        times_us = call.kernel.estimate(facts, tiles, call.kernel.tiling(facts, tiles)).time_us
         return [config for config, _ in _by_cost(ranked.pairs, dict(zip(ranked.candidates.configs, times_us)))]
 
     def proposals(self, call: Call) -> Iterator[triton.Config]:
@@ -162,41 +182,53 @@ class Chooser:
                 "with neither configs= nor accept=, any tile may be chosen. "
                 "Results are wrong if the kernel constrains its tile"
             )
-        for pick in self._picks(call.reading.problem, call.device, None):
+        for pick in self._picks(call.reading.problem, call.device, call.kernel, None):
             if any(call.fixed.get(name, side) != side for name, side in zip(self.names.tile, pick.tile)):
+                continue
+            if self._borrows and any(pick.knobs.values()):  # a pipeline of ours, which the user's kernel lacks
                 continue
             if call.has_model and not self._borrows:
                 variants = [pick, *(replace(pick, knobs={**pick.knobs, **one}) for one in self.settings)]
             else:  # the pick knows nothing of the knobs: take the user's, or those that the kernel's model likes most
-                usual = self._model.configs[0].knobs if self._model else {}
+                usual = self._model.configs[0].knobs if self._model and not self._borrows else {}
                 variants = [replace(pick, knobs={**usual, **one}) for one in self.settings]
             for variant in dict.fromkeys(variants):
                 meta = to_meta(variant, self.names)
                 yield triton_config({name: value for name, value in meta.items() if name not in call.fixed})
 
-    def _rank(self, problem: Gemm, device: Device, listed: tuple[Config, ...] | None) -> list[Config]:
+    def _rank(self, problem: Gemm, device: Device, kernel: Kernel, listed: tuple[Config, ...] | None) -> list[Config]:
         # Without a list, only its own model knows that a kernel may split K: it may need its output zeroed first.
         splits = not self._borrows and self.names.split_k is not None
-        budget = self.options.max_configs
-        picks = rank(problem, device, top=ALL, model=self._model, candidates=listed, split_k=splits, max_configs=budget)
+        ranked = partial(rank, problem, device, top=ALL, kernel=kernel.name, model=self._model)
+        picks = ranked(candidates=listed, split_k=splits, max_configs=self.options.max_configs)
         if picks[0].source == "heuristic":
             self.say("the seed heuristic ranks its configs: %s", picks[0].reason)
             return [pick.config for pick in picks if listed or pick.config.split_k == 1]
         if self._borrows:
             without = "" if listed else ", without split-K"
-            self.say("it has no model of its own, so it borrows the triton kernel's%s", without, level=logging.INFO)
+            note = f"it has no model of its own, so it borrows the {kernel.name} kernel's%s"
+            self.say(note, without, level=logging.INFO)
         return [pick.config for pick in picks]
 
 
 def _is_persistent(call: Call, pairs: Pairs, arguments: Arguments) -> bool:
     """Whether the kernel launches at most a program for each unit, even where it has more tiles."""
-    (_, m, n, _), grid = call.reading.problem.bmnk, arguments.get("grid")
     config, ours = min(pairs, key=lambda pair: pair[1].block_m * pair[1].block_n)
-    if grid is None or ceil_div(m, ours.block_m) * ceil_div(n, ours.block_n) <= call.device.units:
+    if (grid := arguments.get("grid")) is None or not _has_more_tiles_than_units(call, ours):
         return False
     with suppress(Exception):  # the grid may read what only a hook or a heuristic sets
         return prod(grid({**arguments, **config.all_kwargs()}) if callable(grid) else grid) <= call.device.units
     return False
+
+
+def _as_persistent(call: Call, config: Config) -> Config:
+    """With a unit for each tile, there is nothing to persist for."""
+    return replace(config, knobs={**config.knobs, "persistent": int(_has_more_tiles_than_units(call, config))})
+
+
+def _has_more_tiles_than_units(call: Call, config: Config) -> bool:
+    _, m, n, _ = call.reading.problem.bmnk
+    return ceil_div(m, config.block_m) * ceil_div(n, config.block_n) > call.device.units
 
 
 def _by_cost(pairs: Pairs, costs: dict[Config, Any]) -> Pairs:

@@ -26,12 +26,14 @@ class Operand(NamedTuple):
     place: torch.device
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    is_descriptor: bool = False
 
 
 class Reading(NamedTuple):
     problem: Gemm
     place: torch.device
     inputs: tuple[str, ...]  # the names of A and B, or nothing if other arguments could be those
+    has_descriptors: bool  # A and B come as such
 
 
 def storage_of(value: Any) -> torch.Tensor | None:
@@ -49,7 +51,7 @@ def describe(value: Any) -> Any:
     if (base := storage_of(value)) is None:
         return value
     if hasattr(value, "strides"):
-        return Operand(base.dtype, base.device, tuple(value.shape), tuple(value.strides))
+        return Operand(base.dtype, base.device, tuple(value.shape), tuple(value.strides), is_descriptor=True)
     return Operand(value.dtype, base.device, base.shape, base.stride())
 
 
@@ -91,7 +93,8 @@ def read_gemm(
         trans_a=_stored_transposed(a, m, k) if trans_a is None else trans_a,
         trans_b=_stored_transposed(b, k, n) if trans_b is None else trans_b,
     )
-    return Reading(problem, a.place, names if len({frozenset(pair) for pair in pairs}) == 1 else ())
+    is_certain = len({frozenset(pair) for pair in pairs}) == 1
+    return Reading(problem, a.place, names if is_certain else (), a.is_descriptor and b.is_descriptor)
 
 
 def _holds(operand: Operand, rows: int, columns: int) -> bool:

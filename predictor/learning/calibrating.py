@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import softmax
 
+from ..config import VENDOR
 from ..model.features import LOG_ESTIMATE
 from ..model.network import Network, encode, gate
 from .examples import Examples
@@ -18,16 +19,22 @@ WARM_UP_BATCHES = 100
 OUTPUT_SCALE = 0.3  # about the error of a kernel's estimate, in log time
 NOISE = 0.02  # an error below this counts squared, and one above it by its size
 TEMPERATURE = 0.03  # in log time: configs this near the best have a real chance to be picked
+VENDOR_ODDS = 0.05  # with more, its erratic times blur what is learnt of our own configs
 FEW_VALUES = 10  # a feature with no more, such as a tile side, also gets a step between each two
 
 Batch = tuple[np.ndarray, np.ndarray]  # features [feature, row], and the rows' log efficiencies [problem, config]
 
 
-def _odds(efficiencies: np.ndarray, splits_k: np.ndarray) -> np.ndarray:
-    """The near-winners matter most. So do the best that leave K whole, since many users' kernels cannot split it."""
+def _odds(efficiencies: np.ndarray, splits_k: np.ndarray, is_vendor: np.ndarray) -> np.ndarray:
+    """The near-winners matter most. So do the best that leave K whole, since many users' kernels cannot split it.
+
+    The vendor library matters however slow it is: no other row tells where that happens.
+    """
     overall = (efficiencies**4 + 0.01) * (efficiencies > 0)
     unsplit = np.where(splits_k, 0, efficiencies) ** 8
-    return overall / overall.sum() + 0.5 * unsplit / (unsplit.sum() or 1)
+    return (
+        overall / overall.sum() + 0.5 * unsplit / (unsplit.sum() or 1) + VENDOR_ODDS * (is_vendor & (efficiencies > 0))
+    )
 
 
 class _Sampler:
@@ -40,8 +47,8 @@ class _Sampler:
         self._chances = odds / odds.sum()
         # All sweeps' configs in one list. The running odds of the i-th sweep's go from i to i + 1.
         configs, efficiencies = zip(*map(examples.targets, sweeps))
-        splits_k = examples.dataset.splits_k
-        running = [np.cumsum(_odds(one, splits_k[its])) for its, one in zip(configs, efficiencies)]
+        splits_k, vendor = examples.dataset.splits_k, examples.dataset.index.get(VENDOR, -1)
+        running = [np.cumsum(_odds(one, splits_k[its], its == vendor)) for its, one in zip(configs, efficiencies)]
         self._running = np.concatenate([place + odds / odds[-1] for place, odds in enumerate(running)])
         self._configs, self._efficiencies = np.concatenate(configs), np.concatenate(efficiencies)
 

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 from conftest import ROOT
 from stand_ins import Logged, OutOfResources, Replayed, as_triton, autotune, meta_tensor, mine, triton
+from triton.tools.tensor_descriptor import TensorDescriptor
 
-from predictor import Config, InputError, check, get_device, load_dataset, load_model, rank
+from predictor import Config, Gemm, InputError, check, get_device, load_dataset, load_model, rank
 from predictor.evaluation.scoring import average
 
 SMALL, LARGE = Config(16, 64, 64, 4, 3), Config(128, 256, 64, 8, 3)
@@ -56,6 +57,36 @@ def test_a_persistent_kernel_gets_configs_that_fill_a_unit_alone(small):
     for grid in ((32 * 32,), (132,)):
         fake.decorated(configs=[as_triton(shallow), as_triton(deep)])[grid](*operands)
     assert [config for config, _ in fake.launched] == [shallow, deep]
+
+
+def makes_descriptors(a, b, M, N, K, BM, BN, BK):
+    triton.language.make_tensor_descriptor(a, [M, K], [K, 1], [BM, BK])
+
+
+@pytest.mark.parametrize("grid", [32 * 32, 132])
+@pytest.mark.parametrize("fn", [mine, makes_descriptors])
+def test_a_kernel_with_descriptors_borrows_the_tma_model(fn, grid, caplog):
+    caplog.set_level(logging.INFO)
+    listed = [Config(128, n, 64, warps, stages) for n, warps in ((128, 4), (256, 8)) for stages in (2, 3)]
+    operands = [meta_tensor(4096, 2048), meta_tensor(3072, 2048)]
+    if fn is mine:
+        operands = [TensorDescriptor.from_tensor(tensor, [128, 64]) for tensor in operands]
+    kernel = autotune(list(map(as_triton, listed)), [], device="h100")(Logged(fn))
+    kernel[(grid,)](*operands, 4096, 3072, 2048)
+    ours = [replace(config, knobs={"persistent": int(grid == 132)}) for config in listed]
+    best = rank(Gemm(4096, 3072, 2048, trans_b=True), "h100", kernel="triton-tma", candidates=ours)[0].config
+    assert kernel.best_config == as_triton(best)
+    assert "borrows the triton-tma kernel's" in caplog.text
+
+
+def test_without_a_list_no_pipeline_of_ours_is_lent(caplog):
+    caplog.set_level(logging.INFO)
+    fake = Logged(makes_descriptors)
+    kernel = autotune(device="h100")(fake)
+    for k, lender in ((4096, "triton-tma"), (4099, "triton")):  # descriptors cannot run the second
+        kernel[(1,)](meta_tensor(8192, k), meta_tensor(2048, k), 8192, 2048, k)
+        assert f"borrows the {lender} kernel's" in caplog.messages[-1]
+        assert fake.launches[-1].keys() == {"BM", "BN", "BK", "num_warps", "num_stages", "num_ctas"}
 
 
 def test_a_budget_bounds_the_compiles(small):

@@ -52,10 +52,11 @@ def test_descriptors_and_a_shape_function():
     configs = [triton.Config(dict(zip(Logged(fn).arg_names[3:], (*one.tile, one.split_k))), 4, 4) for one in listed]
     shape = lambda args: (*args["out"].shape, args["lhs"].shape[1])  # noqa: E731
     kernel, picks = autotune(configs, [], shape=shape, device="h100")(Logged(fn)), set()
+    as_tma = {"kernel": "triton-tma", "candidates": listed}
     for m, dtype in ((8, torch.float16), (4096, torch.float16), (4096, torch.float8_e4m3fn)):
         tensors = meta_tensor(m, 512), meta_tensor(m, 8192, dtype=dtype), meta_tensor(512, 8192, dtype=dtype)
         kernel[(10_000,)](*(TensorDescriptor.from_tensor(tensor, [16, 16]) for tensor in tensors))
-        best = rank(Gemm(m, 512, 8192, dtype=str(dtype), trans_b=True), "h100", candidates=listed)[0].config
+        best = rank(Gemm(m, 512, 8192, dtype=str(dtype), trans_b=True), "h100", **as_tma)[0].config
         assert kernel.best_config is configs[listed.index(best)]
         picks.add(best)
     assert (len(kernel.cache), {pick.split_k for pick in picks}) == (3, {1, 8})

@@ -25,11 +25,11 @@ def test_no_config_that_the_compiler_found_too_large_passes():
     assert exact / len(compiled) > 0.95
 
 
-@pytest.mark.parametrize("path", bundled_datasets(), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", bundled_datasets("auto"), ids=lambda path: path.stem)
 def test_no_measured_winner_is_rejected(path):
-    assert {limit["limit"]: limit["winners_lost"] for limit in pruning(load_dataset(path))} == dict.fromkeys(
-        ["tile shape", "subgroups", "shared memory", "threads", "registers", FLAT_RULE], 0
-    )
+    lost = {limit["limit"]: limit["winners_lost"] for limit in pruning(load_dataset(path))}
+    assert lost.keys() >= {"tile shape", "subgroups", "shared memory", "threads", "registers", FLAT_RULE}
+    assert not any(lost.values())
 
 
 @pytest.mark.parametrize(
