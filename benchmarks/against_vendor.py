@@ -104,7 +104,7 @@ def wall_s(call: Callable[[], object]) -> float:
 
 
 def host() -> None:
-    """The time that a repeated shape costs the host. The bare launch is of the classic kernel, and allocates nothing."""
+    """What a repeated shape costs the host. The bare launch is of the classic kernel, and allocates nothing."""
     x, weight, out = (torch.randn(256, 256, device="cuda", dtype=torch.bfloat16) for _ in range(3))
     image, filters = (x.view(-1, side, side, 64).permute(0, 3, 1, 2) for side in (16, 2))
     bare, b = ClassicLaunch(Gemm(256, 256, 256, trans_b=True), Config(64, 64, 64, 4, 3)), weight.T

@@ -117,7 +117,7 @@ def predict(options: argparse.Namespace) -> None:
 
 def _row(problem: Problem, place: int, pick: Prediction, kernel: str, style: str) -> dict[str, Any]:
     row = ({"problem": str(problem)} if style == "table" else problem.columns) | {"rank": place}
-    config = pick.config.as_dict()
+    config: dict[str, Any] = pick.config.as_dict()
     if kernel == Auto.name:  # the vendor's library chooses its own tile
         row["runs"] = runner(pick.config)
         config = {name: None if pick.config == VENDOR else config.get(name, 0) for name in (*FIELDS, *Tma.knobs)}

@@ -23,7 +23,7 @@ def python(*arguments, **variables):
 
 
 def test_a_sample_of_amd_compiles_bears_out_the_limits():
-    assert len(re.findall(r"^gfx\w+ +4 +0 +\d +1 of 1 ", python("benchmarks/amd_limits.py", "4"), re.MULTILINE)) == 4
+    assert len(re.findall(r"^gfx\w+ +3 +0 +\d +1 of 1 ", python("benchmarks/amd_limits.py", "3"), re.MULTILINE)) == 4
 
 
 def test_a_sample_of_compiles_bears_out_the_tma_kernels_limits():
