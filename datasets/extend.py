@@ -33,10 +33,10 @@ HERE = Path(__file__).parent / "sm_90"
 Workloads = dict[Problem, str]
 
 
-def swept(device: Device, kernel: str, folder: Path = HERE) -> Workloads:
+def swept(device: Device, kernel: str) -> Workloads:
     """Read from the problems' columns alone, which is quick."""
     found: Workloads = {}
-    for path in sorted(folder.glob(f"{device.name}-*.parquet")):
+    for path in sorted(HERE.glob(f"{device.name}-*.parquet")):
         if ("-tma-" in path.name) == (kernel == "triton-tma") and "repeat" not in path.name:
             kind = Gemm if "gemm" in path.name else Conv2d
             columns = [name for name in pq.read_schema(path).names if name in (*kind.__dataclass_fields__, "workload")]

@@ -14,7 +14,7 @@ from ..config import FIELDS, VENDOR, Config
 from ..device import Device, get_device, known_devices
 from ..errors import InputError
 from ..kernels import get_kernel
-from ..kernels.auto import Auto, runner
+from ..kernels.auto import OURS, Auto, runner
 from ..kernels.tiling import MEMORY_LATENCY_US
 from ..kernels.tma import Tma
 from ..limits import Usage
@@ -162,7 +162,7 @@ def _overlap(kernel: str, problem: Problem, config: Config, device: Device) -> s
 def _compile(kernel: str, problem: Problem, config: Config, device: Device) -> Usage:
     if kernel == "iree":
         return import_module("predictor.formats.iree.compiler").usage(problem, config, device)
-    if kernel not in ("triton", "triton-tma"):
+    if kernel not in OURS:
         raise InputError("--compile works for the triton, triton-tma and iree kernels")
     try:
         compiler = import_module("predictor.gpu.cross_compile")

@@ -210,7 +210,8 @@ class GpuTimer:
 
     def is_right(self, index: int) -> bool:
         """Whether that config runs, and agrees with a float32 reference."""
-        (a, b, expected), out = self._example, self._out.tensor().zero_()
+        (a, b, expected), out = self._example, self._out.tensor()
+        out.fill_(nan if out.is_floating_point() else torch.iinfo(out.dtype).min)  # so that one unwritten element shows
         try:
             self._launches[index](a, b, out)
         except REFUSALS:
@@ -219,10 +220,8 @@ class GpuTimer:
 
     def load(self, compiled: Sequence[Any]) -> None:
         split = {launch.split_k: launch for launch in self._launches if launch.split_k > 1}
-        self._sums, self._partial = (
-            {},
-            torch.empty(element_counts(self._problem)[2] * max(split, default=0), device="cuda"),
-        )
+        self._partial = torch.empty(element_counts(self._problem)[2] * max(split, default=0), device="cuda")
+        self._sums = {}
         for split_k, launch in split.items():
             arguments = (launch.partial_dtype, self._out.dtype, None, *launch.sum_arguments)
             self._sums[split_k] = kernels.sum_slices.warmup(*arguments, grid=(1,))

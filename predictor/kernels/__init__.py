@@ -2,18 +2,17 @@
 
 from functools import cache
 
-from .auto import Auto
+from .auto import OURS, Auto
 from .base import Kernel
 from .gluon import Gluon
 from .hipblaslt import Hipblaslt
 from .iree import Iree
 from .miopen import Miopen
 from .rocmlir import Rocmlir
-from .tma import Tma
 from .triton import Triton
 
 BUILT_IN: dict[str, Kernel] = {
-    kernel.name: kernel for kernel in (Triton(), Tma(), Auto(), Iree(), Rocmlir(), Gluon(), Hipblaslt(), Miopen())
+    kernel.name: kernel for kernel in (*OURS.values(), Auto(), Iree(), Rocmlir(), Gluon(), Hipblaslt(), Miopen())
 }
 
 
