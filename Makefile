@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA := datasets/sm_90
 ROCM_PATH ?= /opt/rocm
+AITER_PATH ?= ../aiter
 
 .PHONY: demo test lint models amd-models
 
@@ -34,8 +35,15 @@ amd-models: .venv/.installed
 	    --out out/$$arch-$$dtype.parquet && \
 	  $(BIN)/predictor train out/$$arch-$$dtype.parquet --out models/$$arch/hipblaslt-gemm-$$dtype.model || exit; \
 	done; done
-	$(BIN)/predictor import miopen $(ROCM_PATH)/share/miopen/db/gfx942130.db* --device mi300x --out out/miopen.parquet
-	$(BIN)/predictor train out/miopen.parquet --out models/gfx942/miopen-conv2d.model
+	for direction in forward backward_data backward_weights; do \
+	  $(BIN)/predictor import miopen $(ROCM_PATH)/share/miopen/db --device mi300x --direction $$direction \
+	    --out out/miopen-$$direction.parquet && \
+	  $(BIN)/predictor train out/miopen-$$direction.parquet --out models/gfx942/miopen-conv2d-$$direction.model || exit; \
+	done
+	for arch in gfx942 gfx950 gfx1201; do \
+	  $(BIN)/predictor import aiter $(AITER_PATH) --device $$arch --out out/aiter-$$arch.parquet && \
+	  $(BIN)/predictor train out/aiter-$$arch.parquet --out models/$$arch/triton-gemm.model || exit; \
+	done
 
 # Installing compiles the scorer's loops, so a change to them installs again.
 .venv/.installed: pyproject.toml setup.py predictor/model/loops.pyx predictor/model/vectors.h

@@ -2,8 +2,8 @@
 
     python benchmarks/amd_limits.py [COMPILES_PER_ARCH]
 
-For each arch, a third are the fallback's picks, half are random legal configs (mostly near the LDS limit), and the rest
-are rejected for registers.
+For each arch, a third are our own picks, half are random legal configs (mostly near the LDS limit), and the rest are
+rejected for registers.
 """
 
 import sys
@@ -24,8 +24,8 @@ from predictor.problem import Problem
 
 ARCHS = ("gfx942", "gfx950", "gfx1201", "gfx1250")
 KERNEL = get_kernel("triton")
-SIDES = (16, 32, 64, 128, 256, 512)
-CONFIGS = [Config(*values) for values in product(SIDES, SIDES, SIDES[:5], (2, 4, 8, 16), (1, 2, 3, 4, 6))]
+SIDES = (1, 4, 8, 16, 32, 64, 128, 256, 512)
+CONFIGS = [Config(*values) for values in product(SIDES, SIDES, SIDES[2:-1], (1, 2, 4, 8, 16), (1, 2, 3, 4, 6))]
 
 
 def random_problem(random: Random, device: Device) -> Problem:
@@ -41,10 +41,10 @@ def cases(device: Device, count: int) -> list[tuple[str, Problem, Config, Device
     random, chosen = Random(device.arch), []
     for index in range(count):
         problem = random_problem(random, device)
-        kind = ("fallback", "legal", "rejected", "legal", "fallback", "legal")[index % 6]
+        kind = ("picked", "legal", "rejected", "legal", "picked", "legal")[index % 6]
         least_bytes = device.shared_bytes * random.choice((0.05, 0.45, 0.7)) if kind == "legal" else 0
         config = predict(problem, device).config
-        while kind != "fallback":
+        while kind != "picked":
             config = random.choice(CONFIGS)
             failed = [one.name for one in check(problem, config, device) if not one.passed]
             threads, need = (
@@ -73,13 +73,13 @@ def main(count: int) -> int:
             wrong += overflows or (kind == "rejected" and not used.spills)
             print(device.arch, kind, problem, config, f"formula {need}", used, sep=" | ", file=sys.stderr)
     rows = [
-        [arch, t["fallback"] + t["legal"] + t["rejected"], t["overflow"], t["low"]]
-        + [f"{t[f'{kind} spill']} of {t[kind]}" for kind in ("rejected", "legal", "fallback")]
+        [arch, t["picked"] + t["legal"] + t["rejected"], t["overflow"], t["low"]]
+        + [f"{t[f'{kind} spill']} of {t[kind]}" for kind in ("rejected", "legal", "picked")]
         + [t["flat misses"]]
         for arch, t in tallies.items()
     ]
     headers = ["arch", "compiles", "pass but overflow", "formula too low", "rejected: spill", "legal: spill"]
-    print(tabulate(rows, [*headers, "fallback: spill", "rejected, yet within a flat 256"]))
+    print(tabulate(rows, [*headers, "picked: spill", "rejected, yet within a flat 256"]))
     return int(wrong > 0)
 
 

@@ -91,6 +91,8 @@ def read_bytes(path: Path) -> bytes:
     try:
         with COMPRESSIONS.get(path.suffix, open)(path, "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
+        if path.suffix == ".zlib":  # a bare stream, which has no `open`
+            content = zlib.decompressobj().decompress(content, MAX_FILE_BYTES + 1)
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"{path} is truncated or unreadable: {error}") from None
     if len(content) > MAX_FILE_BYTES:

@@ -1,8 +1,10 @@
 """What is to be computed. Always row-major, as in PyTorch."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
+from math import gcd
 from numbers import Integral
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from zlib import crc32
 
 from . import dtypes
@@ -11,6 +13,14 @@ from .errors import InputError, unknown
 MAX_SIZE = 2**31 - 1
 FOLDS = 5
 TEST_FOLD = 0
+FORWARD, BACKWARD_DATA, BACKWARD_WEIGHTS = DIRECTIONS = ("forward", "backward_data", "backward_weights")
+# As MIOpen, rocMLIR and cuDNN abbreviate them.
+_DIRECTION_SPELLINGS = {"fwd": FORWARD, "fprop": FORWARD, "bwd": BACKWARD_DATA, "dgrad": BACKWARD_DATA} | {
+    "wrw": BACKWARD_WEIGHTS,
+    "wgrad": BACKWARD_WEIGHTS,
+}
+PER_AXIS = ("stride", "dilation")  # one number, or a pair for the height and the width
+AXIS_COLUMNS = tuple(f"{name}_{axis}" for name in PER_AXIS for axis in "hw")
 
 
 class Signature(NamedTuple):
@@ -21,6 +31,7 @@ class Signature(NamedTuple):
     layout: str
     unaligned: str  # the contiguous dimensions, of "mnk", that are not multiples of 16
     descriptors: str = ""  # what they load, "matrices" or "patches", if the kernel has them and the problem allows
+    direction: str = FORWARD
 
 
 class GemmView(NamedTuple):
@@ -37,6 +48,7 @@ class GemmView(NamedTuple):
     stride: int = 1
     out_h: int = 1  # M runs through the images, rows and columns of a conv's output
     out_w: int = 1
+    n_taps: int = 1  # for backward weights, where it is N that runs through the taps
 
     @property
     def channels(self) -> int:
@@ -80,6 +92,7 @@ class Gemm:
     """out[batch, m, n] = a[batch, m, k] @ b[batch, k, n]. `trans_b`: b is stored [n, k], as in `nn.Linear`."""
 
     op: ClassVar[str] = "gemm"
+    direction: ClassVar[str] = FORWARD
     m: int
     n: int
     k: int
@@ -98,6 +111,10 @@ class Gemm:
     @property
     def bmnk(self) -> tuple[int, int, int, int]:
         return self.batch, self.m, self.n, self.k
+
+    @property
+    def macs(self) -> int:
+        return self.batch * self.m * self.n * self.k
 
     @property
     def as_gemm(self) -> GemmView:
@@ -128,9 +145,64 @@ class Gemm:
         return f"{batch}{self.m}x{self.n}x{self.k} {self.dtype} {self.layout}"
 
 
+class Axis(NamedTuple):
+    """A conv along its height or its width."""
+
+    size: int  # of the input
+    taps: int
+    stride: int
+    pad: int
+    dilation: int
+
+    @property
+    def reach(self) -> int:
+        """From the first tap to the last, in pixels of the input."""
+        return self.dilation * (self.taps - 1)
+
+    @property
+    def out_size(self) -> int:
+        return (self.size + 2 * self.pad - self.reach - 1) // self.stride + 1
+
+    @property
+    def least_source(self) -> int:
+        """The smallest input that would give an output of this size."""
+        return (self.size - 1) * self.stride + self.reach + 1 - 2 * self.pad
+
+    def backward_phases(self) -> tuple[int, int, int]:
+        """Under a stride, backward data is several GEMMs that share out the taps: their count, pixels and most taps."""
+        period = self.stride // gcd(self.stride, self.dilation)
+        first = max(0, self.pad - self.dilation * (period - 1)) // self.stride
+        end = min(self.out_size - (-self.reach // self.stride), 1 - (-(self.pad + self.size - 1) // self.stride))
+        return min(period, self.taps), max(end - first, 1), -(-self.taps // period)
+
+
+def _per_axis(name: str, value: object) -> int | tuple[int, int]:
+    """An equal pair becomes one number, so that equal convs compare equal."""
+    if not isinstance(value, tuple | list):
+        return whole_number(name, value)
+    if len(value) != 2:
+        raise InputError(f"{name} must be a whole number, or one for the height and one for the width, not {value!r}")
+    height, width = (whole_number(name, one) for one in value)
+    return height if height == width else (height, width)
+
+
+def _pair(value: int | tuple[int, int]) -> tuple[int, int]:
+    return value if isinstance(value, tuple) else (value, value)
+
+
+def direction_named(name: object) -> str:
+    word = "_".join(str(name).lower().replace("-", " ").split())
+    if (direction := _DIRECTION_SPELLINGS.get(word, word)) not in DIRECTIONS:
+        raise unknown("direction", name, DIRECTIONS)
+    return direction
+
+
 @dataclass(frozen=True, kw_only=True)
 class Conv2d:
-    """A forward convolution. Padding is on each side; channels are totals over all groups."""
+    """A convolution, or one of its gradients. In every direction, the fields describe the forward conv.
+
+    Padding is on each side, and channels are totals over all groups. `stride` and `dilation` may be (height, width).
+    """
 
     op: ClassVar[str] = "conv2d"
     batch: int = 1
@@ -140,72 +212,112 @@ class Conv2d:
     out_channels: int
     filter_h: int
     filter_w: int
-    stride: int = 1
+    stride: int | tuple[int, int] = 1
     pad_h: int = 0
     pad_w: int = 0
-    dilation: int = 1
+    dilation: int | tuple[int, int] = 1
     groups: int = 1
     layout: str = "nhwc"
     dtype: str = "bf16"
     out_dtype: str = ""
+    direction: str = FORWARD
 
     def __post_init__(self) -> None:
         _normalize(self, _CONV_SIZES)
-        self.__dict__["layout"] = str(self.layout).strip().lower()
+        values = self.__dict__
+        values |= {name: _per_axis(name, values[name]) for name in PER_AXIS}
+        values |= {"layout": str(self.layout).strip().lower(), "direction": direction_named(self.direction)}
         if self.layout not in ("nhwc", "nchw"):
             raise unknown("conv layout", self.layout, ("nhwc", "nchw"))
         if self.in_channels % self.groups or self.out_channels % self.groups:
             raise InputError(f"groups ({self.groups}) must divide in_channels and out_channels")
-        if self.out_h < 1 or self.out_w < 1:
+        if min(axis.out_size for axis in self.axes) < 1:
             raise InputError(
                 f"the {self.filter_h}x{self.filter_w} filter (dilation {self.dilation}) is larger than its "
                 f"padded {self.in_h + 2 * self.pad_h}x{self.in_w + 2 * self.pad_w} input"
             )
 
     @property
+    def axes(self) -> tuple[Axis, Axis]:
+        """The height and the width."""
+        (stride_h, stride_w), (dilation_h, dilation_w) = _pair(self.stride), _pair(self.dilation)
+        return (
+            Axis(self.in_h, self.filter_h, stride_h, self.pad_h, dilation_h),
+            Axis(self.in_w, self.filter_w, stride_w, self.pad_w, dilation_w),
+        )
+
+    @property
+    def is_isotropic(self) -> bool:
+        """Whether stride and dilation are each the same along both axes."""
+        return isinstance(self.stride, int) and isinstance(self.dilation, int)
+
+    @property
     def out_h(self) -> int:
-        return (self.in_h + 2 * self.pad_h - self.dilation * (self.filter_h - 1) - 1) // self.stride + 1
+        return self.axes[0].out_size
 
     @property
     def out_w(self) -> int:
-        return (self.in_w + 2 * self.pad_w - self.dilation * (self.filter_w - 1) - 1) // self.stride + 1
+        return self.axes[1].out_size
+
+    @property
+    def macs(self) -> int:
+        """The same in every direction."""
+        weights = self.out_channels * self.filter_h * self.filter_w * self.in_channels // self.groups
+        return self.batch * self.out_h * self.out_w * weights
 
     @property
     def bmnk(self) -> tuple[int, int, int, int]:
-        """The implicit GEMM, one for each group: output pixels by filters by filter elements."""
-        depth = self.filter_h * self.filter_w * self.in_channels // self.groups
-        return self.groups, self.batch * self.out_h * self.out_w, self.out_channels // self.groups, depth
+        return self.as_gemm[:4]
 
     @property
     def as_gemm(self) -> GemmView:
-        inputs = self.batch * self.in_h * self.in_w * self.in_channels
-        taps = self.filter_h * self.filter_w
-        return GemmView(*self.bmnk, self.layout == "nchw", True, inputs, taps, self.stride, self.out_h, self.out_w)
+        """The implicit GEMM, one for each group."""
+        (h, w), is_nchw = self.axes, self.layout == "nchw"
+        channels, filters = self.in_channels // self.groups, self.out_channels // self.groups
+        out_h, out_w, taps, stride = h.out_size, w.out_size, h.taps * w.taps, max(h.stride, w.stride)
+        pixels = self.batch * out_h * out_w
+        if self.direction == FORWARD:  # output pixels by filters by filter elements
+            sizes, inputs = (self.groups, pixels, filters, taps * channels), self.batch * h.size * w.size
+            return GemmView(*sizes, is_nchw, True, inputs * self.in_channels, taps, stride, out_h, out_w)
+        gradients = pixels * self.out_channels
+        if self.direction == BACKWARD_WEIGHTS:  # filters by filter elements by output pixels
+            sizes = self.groups, filters, taps * channels, pixels
+            return GemmView(*sizes, not is_nchw, is_nchw, gradients, stride=stride, n_taps=taps)
+        (gemms_h, rows, taps_h), (gemms_w, columns, taps_w) = h.backward_phases(), w.backward_phases()
+        sizes = self.groups * gemms_h * gemms_w, self.batch * rows * columns, channels, taps_h * taps_w * filters
+        return GemmView(*sizes, is_nchw, False, gradients, taps_h * taps_w, stride, rows, columns)
 
     @property
     def columns(self) -> dict[str, object]:
-        """The problem as a row of a table."""
-        return {"dtype": self.dtype} | vars(self)
+        """The problem as a row of a table that holds no other."""
+        return table_rows([self])[0]
 
     @property
     def signature(self) -> Signature:
         n, k = self.out_channels // self.groups, self.in_channels // self.groups
         layout = self.layout + (", grouped" if self.groups > 1 else "")
-        return Signature(self.op, dtypes.family(self.dtype), layout, ("n" if n % 16 else "") + ("k" if k % 16 else ""))
+        unaligned = ("n" if n % 16 else "") + ("k" if k % 16 else "")
+        return Signature(self.op, dtypes.family(self.dtype), layout, unaligned, "", self.direction)
 
     @property
-    def layer(self) -> tuple[int, ...]:
-        """Every size but the batch."""
-        return tuple(getattr(self, name) for name in _CONV_SIZES[1:])
+    def layer(self) -> tuple[Any, ...]:
+        """Every size but the batch. A layer's three directions share it."""
+        sizes = self.in_h, self.in_w, self.in_channels, self.out_channels, self.filter_h, self.filter_w
+        return *sizes, self.stride, self.pad_h, self.pad_w, self.dilation, self.groups
 
     def __str__(self) -> str:
-        extras = [(name, getattr(self, name)) for name in ("stride", "dilation", "groups")]
+        extras = [(name, getattr(self, name)) for name in (*PER_AXIS, "groups")]
         return (
             f"{self.batch}x{self.in_h}x{self.in_w}x{self.in_channels} -> {self.out_channels}, "
             f"{self.filter_h}x{self.filter_w} pad {self.pad_h},{self.pad_w}"
-            + "".join(f" {name} {value}" for name, value in extras if value > 1)
+            + "".join(f" {name} {_text(value)}" for name, value in extras if value != 1)
             + f" {self.dtype} {self.layout}"
+            + ("" if self.direction == FORWARD else f" {self.direction}")
         )
+
+
+def _text(value: int | tuple[int, int]) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 _CONV_SIZES = tuple(field.name for field in fields(Conv2d) if field.type is int)
@@ -214,14 +326,45 @@ Problem = Gemm | Conv2d
 OPS: dict[str, type[Problem]] = {Gemm.op: Gemm, Conv2d.op: Conv2d}
 
 
-def group_hash(sizes: tuple[int, ...]) -> int:
+def table_rows(problems: Sequence[Problem]) -> list[dict[str, object]]:
+    """Problems as the rows of one table. It has `direction`, or a column for each axis, only if a conv needs that."""
+    convs = [problem for problem in problems if isinstance(problem, Conv2d)]
+    by_axis = [name for name in PER_AXIS if any(isinstance(getattr(conv, name), tuple) for conv in convs)]
+    has_direction = any(conv.direction != FORWARD for conv in convs)
+
+    def row(conv: Conv2d) -> dict[str, object]:
+        cells: dict[str, object] = {"dtype": conv.dtype}
+        for name, value in vars(conv).items():
+            if name in by_axis:
+                cells[f"{name}_h"], cells[f"{name}_w"] = _pair(value)
+            elif name != "direction" or has_direction:
+                cells[name] = value
+        return cells
+
+    return [row(problem) if isinstance(problem, Conv2d) else problem.columns for problem in problems]
+
+
+def with_axes_joined(values: dict[str, Any]) -> dict[str, Any]:
+    """A conv's fields, from columns or flags where `stride_h` and `stride_w` may stand in for `stride`."""
+    joined = {name: value for name, value in values.items() if name not in AXIS_COLUMNS}
+    for name in PER_AXIS:
+        given = [values[column] for column in (f"{name}_h", f"{name}_w") if column in values]
+        if len(given) == 1:
+            raise InputError(f"give both {name}_h and {name}_w, or {name} for the two")
+        if given and any(one != values.get(name, one) for one in given):
+            raise InputError(f"{name} is {values[name]}, but {name}_h and {name}_w are {given[0]} and {given[1]}")
+        if given:
+            joined[name] = tuple(given)
+    return joined
+
+
+def group_hash(sizes: tuple[Any, ...]) -> int:
     """The same in every process and release: it fixes which problems are the test set."""
     return crc32(",".join(map(str, sizes)).encode())
 
 
 def size_class(problem: Problem) -> str:
-    batch, m, n, k = problem.bmnk
-    return SIZE_CLASSES[sum(batch * m * n * k > edge for edge in (1e8, 3e9, 1e11))]
+    return SIZE_CLASSES[sum(problem.macs > edge for edge in (1e8, 3e9, 1e11))]
 
 
 SIZE_CLASSES = ("small (to 1e8 MACs)", "medium (to 3e9)", "large (to 1e11)", "very large")

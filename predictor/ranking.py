@@ -121,7 +121,8 @@ def choose_model(
 ) -> tuple[Model | None, str | None]:
     """The model that is to answer, and why its answer is an extrapolation; or None, and why there is none."""
     models = shipped_models(device.arch, kernel.name, problem.op) if given is None else [given]
-    if len(models) > 1:
+    if len(models) > 1:  # each is for some dtypes or for one direction
+        models = [model for model in models if model.is_for(signature)] or models
         models = sorted(models, key=lambda model: device.name not in model.header.devices)
     reason: str | None = f"no {kernel.name} {problem.op} model for {device.arch}"
     for model in models:
@@ -148,7 +149,7 @@ def _by_model(query: Query, model: Model, reason: str | None) -> list[Prediction
         candidates = _given_candidates(query, model.header.knobs)
         rows = np.arange(len(candidates.configs))
     elif query.max_configs is not None or not query.split_k:
-        rows = own.most_useful if query.split_k else own.most_useful[own.tiles.split_k[own.most_useful] == 1]
+        rows = own.most_useful if query.split_k else own.most_useful[~query.kernel.splits_k(own.tiles)[own.most_useful]]
         rows = scorer.suited(facts, own, np.sort(rows[: query.max_configs]))
     ranking = scorer.rank(facts, own, query.top, candidates, rows)
 
@@ -173,7 +174,7 @@ def _by_heuristic(query: Query, heuristic: Heuristic, reason: str | None) -> lis
         if not candidates.offered:
             candidates = Candidates(kernel, signature, device, [kernel.propose(problem, device, heuristic)])
         suits = kernel.suits(Facts.of(problem, device), candidates.tiles)
-        rows = np.flatnonzero(suits & (query.split_k | (candidates.tiles.split_k == 1)))
+        rows = np.flatnonzero(suits & (query.split_k | ~kernel.splits_k(candidates.tiles)))
     if not len(rows):
         raise _no_candidate(query, candidates.offered)
     costs = kernel.costs(problem, device, heuristic, candidates)[rows]

@@ -9,6 +9,7 @@ import pytest
 from predictor import Config, rank
 from predictor.collection.mixes import mix
 from predictor.kernels.tma import obstacle
+from predictor.problem import DIRECTIONS
 
 GOLDEN = Path(__file__).with_name("golden")
 MODELS = Path(__file__).parents[1] / "models"
@@ -39,7 +40,13 @@ QUERIES = {
     "gfx1200/hipblaslt-gemm-fp8": ("rx9060xt", _problems("gemm", dtype="fp8")),
     "gfx1201/hipblaslt-gemm-f16": ("rx9070xt", _problems("gemm", dtype="f16")),
     "gfx1201/hipblaslt-gemm-fp8": ("rx9070xt", _problems("gemm", dtype="fp8")),
-    "gfx942/miopen-conv2d": ("mi300x", _problems("conv2d", layout="nchw")),
+    **{
+        f"gfx942/miopen-conv2d-{direction}": ("mi300x", _problems("conv2d", layout="nchw", direction=direction))
+        for direction in DIRECTIONS
+    },
+    "gfx942/triton-gemm": ("mi300x", _problems("gemm", dtype="fp8_e4m3fnuz")),
+    "gfx950/triton-gemm": ("mi355x", _problems("gemm")),
+    "gfx1201/triton-gemm": ("rx9070xt", _problems("gemm", dtype="fp8")),
 }
 
 

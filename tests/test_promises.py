@@ -11,7 +11,7 @@ from conftest import DATA, ROOT
 from test_golden import picks
 
 import predictor
-from predictor import Gemm, load_dataset, rank, train
+from predictor import Conv2d, Gemm, load_dataset, rank, train
 
 STORED = Path(__file__).with_name("stored")
 # From the bottom up. A module may import from its own layer and those before it.
@@ -49,10 +49,21 @@ def test_a_stored_model_ranks_as_it_did(version):
         assert [pick.efficiency for pick in picks] == pytest.approx(entry["efficiencies"], abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["sm_90/triton-conv2d", "gfx942/miopen-conv2d"])
+@pytest.mark.parametrize("name", ["sm_90/triton-conv2d", "gfx942/miopen-conv2d-forward"])
 def test_the_models_that_shipped_in_format_1_pick_as_they_did(name):
     path = STORED / f"format-1-{'miopen' if 'miopen' in name else 'conv2d'}.model"
     assert picks(name, path) == json.loads(path.with_suffix(".json").read_text())
+
+
+def test_format_3_keeps_directions_and_strides_by_axis():
+    """The sample has no times: its winners are rocMLIR's untuned defaults."""
+    dataset, expected = load_dataset(STORED / "format-3.parquet"), json.loads((STORED / "format-3.json").read_text())
+    problems = [Conv2d(**entry["problem"]) for entry in expected]
+    assert [sweep.problem for sweep in dataset.sweeps] == problems
+    for problem, sweep, entry in zip(problems, dataset.sweeps, expected):
+        assert str(dataset.configs[sweep.best]) == entry["winner"]
+        (pick,) = rank(problem, "mi300x", model=STORED / "format-3.model", top=1)
+        assert (pick.source, str(pick.config)) == ("model", entry["pick"])
 
 
 def test_a_format_1_model_can_be_adapted(small):

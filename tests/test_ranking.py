@@ -81,8 +81,8 @@ def test_every_problem_on_every_device_gets_a_legal_config(problem, device):
         (Gemm(64, 4096, 4096, trans_a=True, trans_b=True), "h100", "never saw layout"),
         (Gemm(10**7, 4096, 4096), "h100", "M = 10000000 is over 4 times outside"),
         (Gemm(1, 1, 1), "h100", "outside"),
-        (Gemm(64, 4096, 4096), "rx9070xt", "no triton gemm model for gfx1201"),
-        (Gemm(64, 4096, 4096, dtype="f32"), "rx9070xt", "no triton gemm model"),
+        (Gemm(64, 4096, 4096), "rx9060xt", "no triton gemm model for gfx1200"),
+        (Gemm(64, 4096, 4096, dtype="f32"), "rx9060xt", "no triton gemm model"),
     ],
 )
 def test_the_heuristic_says_why_it_answered(problem, device, reason):

@@ -10,7 +10,7 @@ from ..device import Device, get_device
 from ..errors import InputError
 from ..files import write_text
 from ..model.file import load_model, shipped_models
-from ..problem import Gemm, Problem
+from ..problem import BACKWARD_WEIGHTS, Conv2d, Gemm, Problem
 from ..ranking import rank
 from . import options as shared
 from .output import add_format, print_rows
@@ -30,10 +30,14 @@ def add_commands(commands: Any) -> None:
     _add_shapes(parser)
     shared.add_picker(parser)
     parser.add_argument("--perf-config-version", type=int, choices=(2, 3, 4), default=4)
+    parser.add_argument("--chiplets", type=shared.count, help="write this column too, which older rocMLIRs refuse")
 
     parser = _add_exporter(exporters, "hipblaslt", _hipblaslt)
     _add_library(parser)
     parser.add_argument("--git-version", help="the build's revision (default: from its hipblaslt-version.h)")
+
+    parser = _add_exporter(exporters, "miopen", _miopen)
+    _add_library(parser, "/opt/rocm/share/miopen/db", "MIOpen's own perf-db")
 
     parser = _add_exporter(exporters, "c", _c)
     shared.add_model(parser)
@@ -42,6 +46,7 @@ def add_commands(commands: Any) -> None:
     parser = shared.add_command(commands, "tune-next", tune_next)
     shared.add_device(parser)
     _add_library(parser)
+    shared.add_scales(parser)
     parser.add_argument("--top", type=shared.count, default=50)
     add_format(parser)
 
@@ -58,12 +63,12 @@ def _add_shapes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--shapes", required=True, metavar="FILE")
 
 
-def _add_library(parser: argparse.ArgumentParser) -> None:
+def _add_library(
+    parser: argparse.ArgumentParser, default: str = "/opt/rocm/lib/hipblaslt/library", what: str = "hipBLASLt's tables"
+) -> None:
     _add_shapes(parser)
     shared.add_model(parser)
-    parser.add_argument(
-        "--library", default="/opt/rocm/lib/hipblaslt/library", help="hipBLASLt's tables: a file or folder"
-    )
+    parser.add_argument("--library", default=default, help=f"{what}: a file or folder (default: {default})")
 
 
 def _export(options: argparse.Namespace) -> None:
@@ -100,35 +105,46 @@ def _iree(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     from ..formats.iree.spec import tuning_spec
 
     picks, note = _picks(options, device, "iree")
+    if any(problem.direction == BACKWARD_WEIGHTS for problem in picks):
+        note += ". A backward_weights conv keeps IREE's own pick if split reduction, which BOO turns on, cuts its K"
     return tuning_spec(picks, device), note
 
 
 def _rocmlir(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A rocMLIR tuning database. Checked against its source only."""
-    from ..formats.command_lines import has_command_lines, problem_string, read_command_lines
-    from ..formats.rocmlir import tuning_database
+    from ..formats.command_lines import has_command_lines, read_command_lines
+    from ..formats.rocmlir import arch_names, tuning_database
 
     picks, note = _picks(options, device, "rocmlir")
-    entries = [(problem, problem_string(problem)) for problem in picks]
-    if has_command_lines(options.shapes):  # the database is keyed by text, so rocMLIR's own strings are kept
-        entries = [
-            (problem, problem_string(problem) if "MIOpenDriver" in line else " ".join(line.split()))
-            for problem, line in read_command_lines(options.shapes, device)
-        ]
-    text = tuning_database(((text, p, picks[p]) for p, text in entries), device, options.perf_config_version)
+    lines = read_command_lines(options.shapes, device) if has_command_lines(options.shapes) else ()
+    archs = arch_names(options.device, device)
+    text = tuning_database(picks, lines, archs, device, options.chiplets, options.perf_config_version)
     return text, f"{note}. The format is checked against rocMLIR's source only"
 
 
 def _hipblaslt(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A file for HIPBLASLT_TUNING_OVERRIDE_FILE. Checked against hipBLASLt's source only."""
-    from ..formats.hipblaslt.tables import choose_solution, git_version, override_file
+    from ..formats.hipblaslt.override import choose_solutions, git_version, override_file
     from ..kernels.hipblaslt.library import read_tables
 
     problems, tables = dict.fromkeys(_gemms(options, device)), read_tables([options.library], device)
-    version = options.git_version or git_version(options.library)
-    text = override_file(((p, choose_solution(tables, p, device, options.model)) for p in problems), version)
+    version = git_version(options.library) if options.git_version is None else options.git_version
+    rows = [(p, solution) for p in problems for solution in choose_solutions(tables, p, device, options.model)]
     far = sum(rank(p, device, top=1, kernel="hipblaslt", model=options.model)[0].extrapolated for p in problems)
-    return text, f"{len(problems)} picks, {far} extrapolated. The format is checked against hipBLASLt's source only"
+    note = f"{len(rows)} rows for {len(problems)} problems, {far} of them extrapolated"
+    return override_file(rows, device, version), f"{note}. The format is checked against hipBLASLt's source only"
+
+
+def _miopen(options: argparse.Namespace, device: Device) -> tuple[str, str]:
+    """A user's perf-db, a .udb.txt file. Checked against MIOpen's source only."""
+    from ..formats.miopen.database import read_winners, user_database
+    from ..formats.shapes import read_shapes
+
+    problems = dict.fromkeys(read_shapes(options.shapes, device))
+    if len(convs := [problem for problem in problems if isinstance(problem, Conv2d)]) < len(problems):
+        raise InputError(f"{options.shapes} has GEMMs, and MIOpen's perf-db holds only convs")
+    text = user_database(convs, read_winners([options.library], device), device, options.model)
+    return text, f"{len(text.splitlines())} entries. The format is checked against MIOpen's source only"
 
 
 def _c(options: argparse.Namespace, device: Device) -> tuple[str, str]:
@@ -148,6 +164,6 @@ def tune_next(options: argparse.Namespace) -> None:
 
     device = get_device(options.device)
     problems = _gemms(options, device)
-    gaps = grid_gaps(read_tables([options.library], device), problems, device, options.model)
+    gaps = grid_gaps(read_tables([options.library], device), problems, device, options.model, options.scales)
     log.info("%d of %d sizes are worth tuning; M and N are hipBLASLt's, column-major", len(gaps), len(set(problems)))
     print_rows(gaps[: options.top], options.format)

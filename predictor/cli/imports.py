@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..device import Device, get_device
 from ..errors import InputError
+from ..problem import DIRECTIONS
 from . import options as shared
 
 if TYPE_CHECKING:
@@ -30,8 +31,11 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--op", choices=("gemm", "conv2d"), help="where the files have both")
     parser = _add_importer(importers, "hipblaslt", _hipblaslt)
     parser.add_argument("--dtype", help="only the tables of this family: f16 (with bf16), fp8, ...")
+    shared.add_scales(parser)
     _add_importer(importers, "tensile-log", _tensile_log)
-    _add_importer(importers, "miopen", _miopen)
+    parser = _add_importer(importers, "miopen", _miopen)
+    parser.add_argument("--direction", choices=DIRECTIONS, help="only these convs")
+    _add_importer(importers, "aiter", _aiter)
 
 
 def _names(text: str) -> list[str]:
@@ -95,7 +99,7 @@ def _hipblaslt(options: argparse.Namespace, device: Device) -> "Dataset":
     """hipBLASLt's logic YAML, or the .dat libraries of an installed ROCm. Winners only."""
     from ..formats.hipblaslt.tables import import_hipblaslt
 
-    return import_hipblaslt(options.files, device, options.dtype)
+    return import_hipblaslt(options.files, device, options.dtype, options.scales)
 
 
 def _tensile_log(options: argparse.Namespace, device: Device) -> "Dataset":
@@ -106,7 +110,14 @@ def _tensile_log(options: argparse.Namespace, device: Device) -> "Dataset":
 
 
 def _miopen(options: argparse.Namespace, device: Device) -> "Dataset":
-    """MIOpen's SQLite perf-db: the winners of its implicit-GEMM forward conv."""
-    from ..formats.miopen import import_miopen
+    """MIOpen's perf-db, as text or SQLite: the winners of its implicit-GEMM convs."""
+    from ..formats.miopen.database import import_miopen
 
-    return import_miopen(options.files, device)
+    return import_miopen(options.files, device, options.direction)
+
+
+def _aiter(options: argparse.Namespace, device: Device) -> "Dataset":
+    """The JSON configs of aiter's Triton GEMMs. Winners only."""
+    from ..formats.triton.aiter import import_aiter
+
+    return import_aiter(options.files, device)

@@ -10,11 +10,15 @@ from typing import Any
 from ..device import Device, get_device
 from ..errors import InputError
 from ..kernels import BUILT_IN
-from ..problem import Conv2d, Gemm, Problem
+from ..kernels.hipblaslt.problem_type import SCALES
+from ..problem import AXIS_COLUMNS, DIRECTIONS, Conv2d, Gemm, Problem, with_axes_joined
 from ..seeds.table import table_names
 
 log = logging.getLogger(__name__)
-_PROBLEM_FIELDS = {field.name: field for kind in (Gemm, Conv2d) for field in fields(kind)}
+_PROBLEM_FLAGS = {  # with their types
+    field.name: field.type if field.type in (bool, str) else int for kind in (Gemm, Conv2d) for field in fields(kind)
+} | dict.fromkeys(AXIS_COLUMNS, int)
+_METAVARS = {"direction": "|".join(DIRECTIONS)}
 
 
 def add_command(commands: Any, name: str, run: Any) -> argparse.ArgumentParser:
@@ -47,6 +51,10 @@ def add_model(parser: Any) -> None:
     parser.add_argument("--model", help="a model file (default: a shipped one)")
 
 
+def add_scales(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--scales", choices=SCALES, help="how A and B are scaled (default: tensor for fp8, else none)")
+
+
 def add_picker(parser: argparse.ArgumentParser) -> None:
     who = parser.add_mutually_exclusive_group()
     add_model(who)
@@ -58,20 +66,20 @@ def add_picker(parser: argparse.ArgumentParser) -> None:
 
 def add_problem(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("one problem", "a GEMM (--m, --n, --k) or a conv (--in-h, --in-w, ...)")
-    for name, field in _PROBLEM_FIELDS.items():
-        if field.type is bool:
+    for name, kind in _PROBLEM_FLAGS.items():
+        if kind is bool:
             group.add_argument(flag(name), action="store_true", default=None)
         else:
             names = [flag(name), f"-{name}"] if len(name) == 1 else [flag(name)]
-            group.add_argument(*names, type=field.type, metavar="N" if field.type is int else "NAME")  # type: ignore[arg-type]
+            group.add_argument(*names, type=kind, metavar=_METAVARS.get(name, "N" if kind is int else "NAME"))  # type: ignore[arg-type]
 
 
 def problem_options(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in _PROBLEM_FIELDS if (value := getattr(options, name)) is not None}
+    return {name: value for name in _PROBLEM_FLAGS if (value := getattr(options, name)) is not None}
 
 
 def read_problem(options: argparse.Namespace) -> Problem:
-    given = problem_options(options)
+    given = with_axes_joined(problem_options(options))
     own = {kind: {field.name for field in fields(kind)} for kind in (Gemm, Conv2d)}
     kind = Conv2d if given.keys() - own[Gemm] and not given.keys() >= {"m", "n", "k"} else Gemm
     if strange := given.keys() - own[kind]:

@@ -4,7 +4,7 @@ import argparse
 import logging
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 from importlib import import_module
@@ -19,7 +19,7 @@ from ..kernels.tiling import MEMORY_LATENCY_US
 from ..kernels.tma import Tma
 from ..limits import Usage
 from ..model.file import opened, shipped_folder
-from ..problem import Problem
+from ..problem import Problem, table_rows
 from ..ranking import Prediction, check, choose_kernel, rank
 from . import options as shared
 from .explain import quantities, removed
@@ -97,8 +97,10 @@ def predict(options: argparse.Namespace) -> None:
     how = {name: getattr(options, name) for name in ("kernel", "model", "heuristic", "max_configs")}
     ranker = partial(_rank, device=device, top=options.top or (5 if options.explain else 1), **how)
     rows, removals, notes = [], [], Counter[str]()
-    for problem, picks in zip(problems, _on_all_cores(ranker, problems)):
-        rows += [_row(problem, place, pick, kernel.name, options.format) for place, pick in enumerate(picks, 1)]
+    described: list[dict[str, Any]]
+    described = [{"problem": str(one)} for one in problems] if options.format == "table" else table_rows(problems)
+    for problem, columns, picks in zip(problems, described, _on_all_cores(ranker, problems)):
+        rows += [_row(columns, place, pick, kernel.name, options.format) for place, pick in enumerate(picks, 1)]
         if options.explain:
             for row, pick in zip(rows[-len(picks) :], picks):
                 value = quantities(problem, device, kernel, pick.config)
@@ -115,8 +117,8 @@ def predict(options: argparse.Namespace) -> None:
         print(*removals, _LEGEND, sep="\n", file=sys.stdout if options.format == "table" else sys.stderr)
 
 
-def _row(problem: Problem, place: int, pick: Prediction, kernel: str, style: str) -> dict[str, Any]:
-    row = ({"problem": str(problem)} if style == "table" else problem.columns) | {"rank": place}
+def _row(problem_columns: Mapping[str, Any], place: int, pick: Prediction, kernel: str, style: str) -> dict[str, Any]:
+    row = {**problem_columns, "rank": place}
     config: dict[str, Any] = pick.config.as_dict()
     if kernel == Auto.name:  # the vendor's library chooses its own tile
         row["runs"] = runner(pick.config)

@@ -12,7 +12,7 @@ import pandas as pd
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
-from ..problem import FOLDS, TEST_FOLD, Problem, group_hash
+from ..problem import FOLDS, TEST_FOLD, Problem, group_hash, table_rows
 from .labels import TIMINGS, WINNERS, Timings, Winners
 
 
@@ -22,7 +22,7 @@ class Metadata:
 
     kernel: str = "triton"
     compiler: str = ""
-    winners_only: bool = False  # one config for each problem, and no times
+    winners_only: bool = False  # each problem's best config, and no times
     tuner_chose: bool = False  # a tuner chose the candidates for each problem
     group_by: str = "layer"  # "layer", "cell" (M and N) or "sorted" (the dimensions in any order)
     credit: str = ""
@@ -108,8 +108,8 @@ class Dataset:
         if len({sweep.problem.op for sweep in sweeps}) > 1:
             raise InputError("one table cannot hold both GEMMs and convs")
         problems = pd.DataFrame(
-            {"device": self.devices[sweep.device], "workload": "", **sweep.problem.columns} | asdict(sweep.notes)
-            for sweep in sweeps
+            {"device": self.devices[sweep.device], "workload": "", **columns} | asdict(sweep.notes)
+            for sweep, columns in zip(sweeps, table_rows([sweep.problem for sweep in sweeps]))
         ).dropna(axis=1, how="all")
         if not problems.peers_timed.any():
             del problems["peers_timed"]

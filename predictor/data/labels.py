@@ -77,9 +77,11 @@ class Winners:
         return np.ones(len(sweep.configs), bool)
 
     def targets(self, dataset: "Dataset", sweep: "Sweep") -> tuple[np.ndarray, np.ndarray]:
-        same, configs = dataset.numbers == dataset.numbers[sweep.best], np.arange(len(dataset.configs))
-        matches = [*(same[:, :count].all(axis=1) for count in AGREEMENT.values()), configs == sweep.best]
-        return configs, np.dot(get_kernel(dataset.metadata.kernel).partial_credit, matches)
+        """Where a problem has several winners, each has an equal say."""
+        configs, winners = np.arange(len(dataset.configs)), sweep.configs[:, None]
+        same = dataset.numbers == dataset.numbers[winners]
+        matches = [*(same[..., :count].all(axis=-1) for count in AGREEMENT.values()), configs == winners]
+        return configs, np.dot(get_kernel(dataset.metadata.kernel).partial_credit, np.mean(matches, axis=1))
 
     def loss(self, targets: np.ndarray, sizes: np.ndarray) -> Loss:
         """Cross-entropy. Few candidates agree with the winner, so the odds start low."""

@@ -21,13 +21,13 @@ from ..errors import InputError, require_type
 from ..files import PathLike, replacing, require_path
 from ..kernels import get_kernel
 from ..kernels.auto import OURS, Auto
-from ..problem import Problem
+from ..problem import AXIS_COLUMNS, Problem, table_rows
 from .dataset import Dataset, DatasetBuilder, Metadata, Notes
 from .joining import join
 from .journal import journal_of, read_entries
 from .table import PROBLEM_COLUMNS, Table, boolean, column_name, integer, make_problem, read_table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _METADATA_KEY = b"tile_predictor"
 _OPTIONAL = ("device", "workload", "vendor_time_us", "baseline_time_us", "origin", "skipped", "launches", "peers_timed")
 _COLUMNS = (*PROBLEM_COLUMNS, *FIELDS, "time_us", *_OPTIONAL)
@@ -148,8 +148,10 @@ def _add_rows(
         codes, values = table.distinct([column], lambda cells: boolean(column, cells.get(column, False)))
         return np.array(values)[codes]
 
+    # A knob may be called `direction` or `stride_h` where the problems have no use for that column.
+    problem_columns = [column for column in PROBLEM_COLUMNS if column not in map(column_name, knobs)]
     sweep_codes, sweeps = table.distinct(
-        ["device", *PROBLEM_COLUMNS], lambda cells: (device_of(cells.get("device")), make_problem(kind, cells))
+        ["device", *problem_columns], lambda cells: (device_of(cells.get("device")), make_problem(kind, cells))
     )
     firsts = np.unique(sweep_codes, return_index=True)[1]
     workloads = frame.workload.iloc[firsts].astype(object).fillna("") if "workload" in frame else [""] * len(firsts)
@@ -163,7 +165,9 @@ def _add_rows(
 
 
 def save_dataset(dataset: Dataset, path: PathLike) -> None:
-    if clash := [knob for knob in dataset.knobs if column_name(knob) in _COLUMNS]:
+    written = table_rows([sweep.problem for sweep in dataset.sweeps])[0]
+    taken = {*_COLUMNS} - {"direction", *AXIS_COLUMNS} | {*written}
+    if clash := [knob for knob in dataset.knobs if column_name(knob) in taken]:
         raise InputError(f"the knob {clash[0]} has the name of one of a dataset's own columns: rename it")
     # A device of the user's may have the name of a built-in one.
     built_in = {device: device.name for device in known_devices()}

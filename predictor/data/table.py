@@ -16,12 +16,12 @@ import pyarrow.parquet as pq
 
 from ..errors import InputError
 from ..files import PathLike, check_size
-from ..problem import Conv2d, Gemm, Problem
+from ..problem import AXIS_COLUMNS, PER_AXIS, Conv2d, Gemm, Problem, with_axes_joined
 
 T = TypeVar("T")
 MAX_ROWS = 50_000_000
 HEADER_SEARCH_LINES = 50
-PROBLEM_COLUMNS = list(dict.fromkeys(field.name for kind in (Gemm, Conv2d) for field in fields(kind)))
+PROBLEM_COLUMNS = [*dict.fromkeys(field.name for kind in (Gemm, Conv2d) for field in fields(kind)), *AXIS_COLUMNS]
 
 
 def column_name(text: str) -> str:
@@ -193,11 +193,13 @@ def boolean(name: str, cell: Any) -> bool:
 
 
 def make_problem(kind: type[Problem], cells: dict[str, Any]) -> Problem:
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {
+        name: integer(name, cells[name]) for name in AXIS_COLUMNS if name in cells and kind is Conv2d
+    }
     for field in fields(kind):
         if field.name in cells:
-            parse = {int: integer, bool: boolean}.get(field.type)  # type: ignore[arg-type]
+            parse = integer if field.name in PER_AXIS else {int: integer, bool: boolean}.get(field.type)  # type: ignore[arg-type]
             values[field.name] = parse(field.name, cells[field.name]) if parse else str(cells[field.name])
         elif field.default is MISSING:
             raise InputError(f"{field.name} is empty")
-    return kind(**values)
+    return kind(**with_axes_joined(values))

@@ -35,6 +35,7 @@ BREAKDOWNS: dict[str, Callable[[Sweep], str]] = {
     "size": lambda sweep: size_class(sweep.problem),
     "dtype": lambda sweep: sweep.problem.dtype,
     "layout": lambda sweep: sweep.problem.layout,
+    "direction": lambda sweep: sweep.problem.direction,
     "alignment": lambda sweep: (
         f"{dims.upper()} unaligned" if (dims := sweep.problem.signature.unaligned) else "aligned"
     ),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import isnan, log
 
+import numpy as np
 from tqdm import tqdm
 
 from ..config import Config
@@ -12,7 +13,9 @@ from ..data.labels import WINNERS
 from ..device import Device
 from ..errors import InputError
 from ..kernels import get_kernel
-from ..kernels.iree import Iree, is_contraction
+from ..kernels.base import as_points, distances
+from ..kernels.iree import Iree
+from ..kernels.iree.op import dispatched
 from ..kernels.triton import Triton
 from ..seeds.table import CLASSES, Heuristic, SeedTable
 from .pickers import by_heuristic
@@ -21,15 +24,30 @@ from .scoring import nearest_measured
 PASSES = 4
 MAX_PROBLEMS = 2000  # of each op; more change the table little
 MIN_GAIN = 0.0005  # in the mean log efficiency, so that noise does not move an entry
+DISTANCE_WEIGHT = 0.05
 _VALUES = {"subgroups": (1, 2, 4, 8, 16), "tiles": (1, 2, 4, 8, 16, 32), "k_bits": (256, 512, 1024, 2048, 4096)}
 _TRITON_VALUES = _VALUES | {"stages": (2, 3, 4, 5, 6, 8)}
 
 
 def _seeded_kernel(dataset: Dataset) -> Iree | Triton:
     kernel = get_kernel(dataset.metadata.kernel)
-    if dataset.labels is WINNERS or not isinstance(kernel, Iree | Triton):
-        raise InputError("seed tables are fitted to timings of the iree kernel or of Triton kernels")
+    if not isinstance(kernel, Iree | Triton):
+        raise InputError("seed tables are fitted to data of the iree kernel or of Triton kernels")
     return kernel
+
+
+def _log_efficiency(dataset: Dataset, sweep: Sweep, pick: Config) -> float:
+    efficiency = sweep.efficiency_of(dataset.index.get(pick, -1))
+    if isnan(efficiency) and dataset.metadata.kernel == Iree.name:  # its picks come from no fixed space
+        efficiency = sweep.efficiency_of(nearest_measured(dataset, sweep, pick))
+    return log(sweep.slowest if isnan(efficiency) else efficiency)
+
+
+def _likeness(dataset: Dataset, sweep: Sweep, pick: Config) -> float:
+    """Mostly whether the M x N tile is the winner's. The distance from the winner settles the other entries."""
+    winner = dataset.configs[sweep.best]
+    distance = distances(as_points(np.array([winner.numbers])), pick)[0]
+    return (pick.tile[:2] == winner.tile[:2]) - DISTANCE_WEIGHT * distance
 
 
 def fit_seeds(dataset: Dataset, start: Heuristic = "seeds", progress: bool = False) -> SeedTable:
@@ -37,23 +55,20 @@ def fit_seeds(dataset: Dataset, start: Heuristic = "seeds", progress: bool = Fal
     kernel = _seeded_kernel(dataset)
     by_op: dict[str, list[Sweep]] = {}
     for sweep in dataset.sweeps:
-        as_gemm = isinstance(kernel, Iree) and is_contraction(sweep.problem)
+        as_gemm = isinstance(kernel, Iree) and dispatched(sweep.problem).is_contraction
         by_op.setdefault("gemm" if as_gemm else sweep.problem.op, []).append(sweep)
     by_op = {op: sweeps[:: -(-len(sweeps) // MAX_PROBLEMS)] for op, sweeps in by_op.items()}
     known: dict[tuple[Sweep, Config], float] = {}
 
-    def log_efficiency(sweep: Sweep, table: SeedTable) -> float:
+    def merit(sweep: Sweep, table: SeedTable) -> float:
         key = sweep, kernel.propose(sweep.problem, sweep.device, table)
         if key not in known:
             pick = by_heuristic(dataset, table)(sweep).configs[0]
-            efficiency = sweep.efficiency_of(dataset.index.get(pick, -1))
-            if isnan(efficiency) and isinstance(kernel, Iree):  # its picks come from no fixed space
-                efficiency = sweep.efficiency_of(nearest_measured(dataset, sweep, pick))
-            known[key] = log(sweep.slowest if isnan(efficiency) else efficiency)
+            known[key] = (_likeness if dataset.labels is WINNERS else _log_efficiency)(dataset, sweep, pick)
         return known[key]
 
     def quality(table: SeedTable, op: str) -> float:
-        return sum(log_efficiency(sweep, table) for sweep in by_op[op]) / len(by_op[op])
+        return sum(merit(sweep, table) for sweep in by_op[op]) / len(by_op[op])
 
     device: Device = dataset.sweeps[0].device
     best = kernel.seed_table(device, start)

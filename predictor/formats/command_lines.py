@@ -3,15 +3,16 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import dropwhile, islice
+from typing import Any
 
 from .. import dtypes
 from ..data.table import HEADER_SEARCH_LINES, boolean, integer, is_parquet, text_lines
 from ..device import Device
 from ..errors import InputError
 from ..files import PathLike, check_size
-from ..problem import Conv2d, Gemm, Problem
+from ..problem import BACKWARD_DATA, BACKWARD_WEIGHTS, DIRECTIONS, FORWARD, Axis, Conv2d, Gemm, Problem
 
 _CONV_TYPES = {
     "conv": "f32",
@@ -37,11 +38,19 @@ _CONV_FLAGS = {  # the long name, and MIOpen's default
     "l": ("dilation_h", 1),
     "j": ("dilation_w", 1),
     "g": ("group_count", 1),
+    "Y": ("trans_output_pad_h", 0),
+    "X": ("trans_output_pad_w", 0),
     "_": ("spatial_dim", 2),
     "I": ("in_layout", "NCHW"),
     "m": ("mode", "conv"),
     "z": ("pad_mode", "default"),
 }
+_LONG_NAMES = {"batch": "batchsize", "filter_h": "fil_h", "filter_w": "fil_w", "groups": "group_count"} | {
+    name: name for name in ("in_h", "in_w", "in_channels", "out_channels", "pad_h", "pad_w")
+}
+_DIRECTION_BITS = dict(zip(DIRECTIONS, (1, 2, 4)))
+_TRANSPOSED_DIRECTIONS = dict(zip(DIRECTIONS, (BACKWARD_DATA, FORWARD, BACKWARD_WEIGHTS)))
+_DRIVER = re.compile(r"MIOpenDriver\s+(\w+)\s+-")
 _CONV = re.compile(r"(?:^|\s)(conv\w*)\s+(--?[a-zA-Z_].*)")
 _GEMM = re.compile(r"\s*-[a-zA-Z]\w*\s")
 
@@ -56,7 +65,11 @@ def is_command_line(line: str) -> bool:
 
 def has_command_lines(path: PathLike) -> bool:
     check_size(path)
-    return not is_parquet(path) and any(is_command_line(line) for _, line in islice(_entries(path), 1))
+    return not is_parquet(path) and (_is_log(path) or any(is_command_line(one) for _, one in islice(_entries(path), 1)))
+
+
+def _is_log(path: PathLike) -> bool:
+    return any(_DRIVER.search(line) for line in text_lines(path))
 
 
 def _entries(path: PathLike) -> Iterator[tuple[int, str]]:
@@ -67,24 +80,35 @@ def _entries(path: PathLike) -> Iterator[tuple[int, str]]:
 
 
 def read_command_lines(path: PathLike, device: Device | None) -> Iterator[tuple[Problem, str]]:
+    """Each problem with its line. Of a log, the program's own output and MIOpen's other ops are left out."""
+    is_log, skipped = _is_log(path), Counter[str]()
     for number, line in _entries(path):
         try:
-            yield parse_problem(line, device), line
+            if not is_log or is_command_line(line):
+                yield from ((problem, line) for problem in parse_problems(line, device))
+            elif driver := _DRIVER.search(line):
+                raise Unsupported(f"{driver[1]} is no conv")
         except InputError as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
+            if not (is_log and isinstance(error, Unsupported)):
+                raise InputError(f"{path}, line {number}: {error}") from None
+            skipped[str(error)] += 1
+    skipped_note(skipped)
 
 
-def parse_problem(line: str, device: Device | None) -> Problem:
-    if conv := _CONV.search(line):
-        if (kind := conv[1].partition("_")[0]) not in _CONV_TYPES:
-            raise Unsupported(f"{conv[1]} is not one of {', '.join(_CONV_TYPES)}")
-        flags = _flags(conv[2])
-        values = {name: flags.get(short, flags.get(name, default)) for short, (name, default) in _CONV_FLAGS.items()}
-        return make_conv(element_type(_CONV_TYPES[kind], device), values)
-    flags = _flags(line)
-    if missing := [name for name in "tmnk" if name not in flags]:
-        raise InputError(f"not a conv command line, and not a GEMM: it has no -{missing[0]}")
-    return make_gemm(flags, device)
+def parse_problems(line: str, device: Device | None) -> list[Problem]:
+    """A GEMM, or a conv in each direction of the mask `-F`, where 0 stands for all."""
+    if not (conv := _CONV.search(line)):
+        flags = _flags(line)
+        if missing := [name for name in "tmnk" if name not in flags]:
+            raise InputError(f"not a conv command line, and not a GEMM: it has no -{missing[0]}")
+        return [make_gemm(flags, device)]
+    if (kind := conv[1].partition("_")[0]) not in _CONV_TYPES:
+        raise Unsupported(f"{conv[1]} is not one of {', '.join(_CONV_TYPES)}")
+    flags, dtype = _flags(conv[2]), element_type(_CONV_TYPES[kind], device)
+    values = {name: flags.get(short, flags.get(name, default)) for short, (name, default) in _CONV_FLAGS.items()}
+    if (mask := integer("-F", values["forw"])) not in range(8):
+        raise InputError(f"-F is {mask}: it is 0, or a sum of 1 (forward), 2 (backward data) and 4 (backward weights)")
+    return [conv_of(dtype, values, direction) for direction, bit in _DIRECTION_BITS.items() if (mask or 7) & bit]
 
 
 def _flags(text: str) -> dict[str, str]:
@@ -103,6 +127,8 @@ def element_type(name: str, device: Device | None) -> str:
 def make_gemm(flags: dict[str, str], device: Device | None) -> Gemm:
     if flags.get("scaledGemm", "false").lower() not in ("false", "0"):
         raise Unsupported("scaled GEMMs are not supported")
+    if boolean("transO", flags.get("transO", False)):
+        raise Unsupported("-transO true is not supported: write the product of the swapped, transposed operands")
     m, n, k, batch = (integer(name, flags.get(name, 1)) for name in "mnkg")
     trans_a, trans_b = (boolean(name, flags.get(name, False)) for name in ("transA", "transB"))
     out_dtype = element_type(flags["out_datatype"], device) if "out_datatype" in flags else ""
@@ -118,39 +144,52 @@ def make_gemm(flags: dict[str, str], device: Device | None) -> Gemm:
     )
 
 
-def make_conv(dtype: str, given: dict[str, object]) -> Conv2d:
+def conv_of(dtype: str, given: Mapping[str, object], direction: str) -> Conv2d:
     """From MIOpenDriver's long flag names."""
-    values = dict(_CONV_FLAGS.values()) | given
+    values = {**dict(_CONV_FLAGS.values()), **given}
     size = {name: integer(name, values[name]) for name, default in _CONV_FLAGS.values() if isinstance(default, int)}
-    if size["forw"] and not size["forw"] & 1:
-        raise Unsupported("only forward convs are supported")
-    if size["spatial_dim"] != 2 or values["mode"] != "conv" or values["pad_mode"] != "default":
-        raise Unsupported("only plain 2-D convs with explicit padding are supported")
-    if size["conv_stride_h"] != size["conv_stride_w"] or size["dilation_h"] != size["dilation_w"]:
-        raise Unsupported("stride and dilation must each be the same in height and width")
+    if size["spatial_dim"] != 2 or values["pad_mode"] != "default":
+        raise Unsupported("only 2-D convs with explicit padding are supported")
+    if values["mode"] == "trans":
+        size, direction = _untransposed(size), _TRANSPOSED_DIRECTIONS[direction]
+    elif values["mode"] != "conv":
+        raise InputError(f"the mode is {values['mode']}, not conv or trans")
     layout = str(values["in_layout"]).lower().translate(str.maketrans("01", "hw", "g"))
     if layout not in ("nchw", "nhwc"):
         raise Unsupported(f"the layout {values['in_layout']} is neither NCHW nor NHWC")
+    sizes: dict[str, Any] = {field: size[name] for field, name in _LONG_NAMES.items()}
     return Conv2d(
-        batch=size["batchsize"],
-        in_h=size["in_h"],
-        in_w=size["in_w"],
-        in_channels=size["in_channels"],
-        out_channels=size["out_channels"],
-        filter_h=size["fil_h"],
-        filter_w=size["fil_w"],
-        stride=size["conv_stride_h"],
-        pad_h=size["pad_h"],
-        pad_w=size["pad_w"],
-        dilation=size["dilation_h"],
-        groups=size["group_count"],
+        **sizes,
+        stride=(size["conv_stride_h"], size["conv_stride_w"]),
+        dilation=(size["dilation_h"], size["dilation_w"]),
         layout=layout,
         dtype=dtype,
+        direction=direction,
     )
 
 
+def axis_of(values: Mapping[str, Any], letter: str) -> Axis:
+    return Axis(*(int(values[f"{name}_{letter}"]) for name in ("in", "fil", "conv_stride", "pad", "dilation")))
+
+
+def _untransposed(size: dict[str, int]) -> dict[str, int]:
+    """A transposed conv is the backward data of the conv that leads from its output to its input."""
+    swapped = size | {"in_channels": size["out_channels"], "out_channels": size["in_channels"]}
+    for letter in "hw":
+        swapped[f"in_{letter}"] = axis_of(size, letter).least_source + size[f"trans_output_pad_{letter}"]
+    return swapped
+
+
+def conv_values(conv: Conv2d) -> dict[str, int | str]:
+    """Its sizes under MIOpenDriver's long flag names."""
+    values = {name: getattr(conv, field) for field, name in _LONG_NAMES.items()}
+    for letter, axis in zip("hw", conv.axes):
+        values |= {f"conv_stride_{letter}": axis.stride, f"dilation_{letter}": axis.dilation}
+    return values
+
+
 def problem_string(p: Problem) -> str:
-    """As rocMLIR keys its tuning databases."""
+    """As rocMLIR's compiler spells its key."""
 
     def name(dtype: str) -> str:
         return {"fp8_e4m3": "fp8", "fp8_e5m2": "bf8"}.get(dtype.removesuffix("fnuz"), dtype)
@@ -161,11 +200,9 @@ def problem_string(p: Problem) -> str:
         return f"-t {both} -out_datatype {name(p.out_dtype)} {flags} -g {p.batch} -m {p.m} -n {p.n} -k {p.k}"
     kind = {dtype: kind for kind, dtype in _CONV_TYPES.items()}.get(both, f"conv{both}")
     layouts = "-f GNC01 -I NGC01 -O NGC01" if p.layout == "nchw" else "-f GN01C -I N01GC -O N01GC"
-    return (
-        f"{kind} -F 1 {layouts} -n {p.batch} -c {p.in_channels} -H {p.in_h} -W {p.in_w} -k {p.out_channels} "
-        f"-y {p.filter_h} -x {p.filter_w} -p {p.pad_h} -q {p.pad_w} -u {p.stride} -v {p.stride} "
-        f"-l {p.dilation} -j {p.dilation} -m conv -g {p.groups} -t 1"
-    )
+    values = conv_values(p)
+    sizes = " ".join(f"-{short} {values[_CONV_FLAGS[short][0]]}" for short in "ncHWkyxpquvlj")
+    return f"{kind} -F {_DIRECTION_BITS[p.direction]} {layouts} {sizes} -m conv -g {p.groups} -t 1"
 
 
 def skipped_note(reasons: Counter[str]) -> None:

@@ -3,11 +3,11 @@
 import csv
 import logging
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import dropwhile
-from math import nan, prod
+from itertools import dropwhile, product
+from math import nan
 from pathlib import Path
 
 from ..config import Config
@@ -16,9 +16,18 @@ from ..data.table import HEADER_SEARCH_LINES, text_lines
 from ..device import Device
 from ..errors import InputError
 from ..files import PathLike, check_size, read_each
-from ..kernels.rocmlir.perf_config import format_perf_config, parse_perf_config
+from ..kernels.rocmlir.perf_config import format_perf_config, parse_perf_config, swaps_m_and_n
 from ..problem import Problem
-from .command_lines import Unsupported, element_type, is_command_line, make_conv, make_gemm, parse_problem, skipped_note
+from .command_lines import (
+    Unsupported,
+    conv_of,
+    element_type,
+    is_command_line,
+    make_gemm,
+    parse_problems,
+    problem_string,
+    skipped_note,
+)
 
 _GEMM_COLUMNS = {
     "datatype": "t",
@@ -117,19 +126,18 @@ def _debug_row(header: list[str], cells: list[str], device: Device) -> Row:
     values = {name: row[column] for column, name in columns.items() if column in row}
     problem: Problem
     if "direction" in row:
-        problem = make_conv(
-            element_type(row["datatype"], device), {**values, "forw": 1 if row["direction"] == "fwd" else 2}
-        )
+        problem = conv_of(element_type(row["datatype"], device), values, row["direction"])
     else:
-        problem = make_gemm(values | {"scaledGemm": row.get("scaledgemm") or "false"}, device)
+        flags = {flag: row.get(flag.lower()) or "false" for flag in ("scaledGemm", "transO")}
+        problem = make_gemm(values | flags, device)
     if re.fullmatch(r"[1-9],\d{3}", row["tflops"]):  # 12,345 is too many TFlops to be thousands
         raise InputError(f"TFlops is {row['tflops']!r}, which is ambiguous: write it like 1234.5")
     try:
         tflops = float(row["tflops"].replace(",", ".") or nan)
     except ValueError:
         raise InputError(f"TFlops is {row['tflops']!r}, not a number") from None
-    time_us = 2 * prod(problem.bmnk) / tflops / 1e6 if tflops > 0 else nan
-    return problem, _config(row["perfconfig"], problem.op, device), time_us
+    time_us = 2 * problem.macs / tflops / 1e6 if tflops > 0 else nan
+    return problem, _config(row["perfconfig"], swaps_m_and_n(problem), device), time_us
 
 
 def _database_row(cells: list[str], device: Device) -> Row:
@@ -140,15 +148,49 @@ def _database_row(cells: list[str], device: Device) -> Row:
     _require_arch(cells[0], device)
     if cells[at + 1].startswith(("attn:", "gemm:")) or cells[at + 1] in ("", "None"):
         raise Unsupported("the entry has no perfConfig, or one for attention or the Triton variant")
-    problem = parse_problem(cells[at], device)
-    return problem, _config(cells[at + 1], problem.op, device), None
+    problem, *others = parse_problems(cells[at], device)
+    if others:
+        raise InputError("rocMLIR tunes one direction at a time: -F must be 1, 2 or 4")
+    return problem, _config(cells[at + 1], swaps_m_and_n(problem), device), None
 
 
-def tuning_database(entries: Iterable[tuple[str, Problem, Config]], device: Device, version: int) -> str:
-    """The four-column layout, from problem strings with their problems and configs."""
-    lines = ["# arch\tnumCUs\ttestVector\tperfConfig"]
-    for text, problem, config in entries:
-        lines.append(
-            f"{device.arch}\t{device.units}\t{text}\t{format_perf_config(config, problem.op, device, version)}"
-        )
-    return "\n".join(dict.fromkeys(lines)) + "\n"
+def arch_names(asked_for: str, device: Device) -> list[str]:
+    """The lookup is by HIP's `gcnArchName`. Unless the user gave that, each that the device can have is listed."""
+    if re.fullmatch(r"gfx[0-9a-f]+(:\w+[+-])+", asked_for):
+        return [asked_for]
+    features = product("+-", "-+") if device.arch.startswith("gfx9") else ()  # RDNA has neither feature
+    return [*(f"{device.arch}:sramecc{ecc}:xnack{xnack}" for ecc, xnack in features), device.arch]
+
+
+def _test_vectors(problem: Problem, lines: Sequence[str]) -> list[str]:
+    """The texts that rocMLIR may look the problem up by: the user's own, the compiler's, and perfRunner's for fp8."""
+    texts = []
+    for line in lines:
+        if "MIOpenDriver" not in line and len(parse_problems(line, None)) == 1:
+            texts.append(" ".join(line.split()))
+    texts.append(problem_string(problem))
+    return [*texts, *(re.sub(r"(fp8|bf8)_\1", r"\1", text) for text in texts)]
+
+
+def tuning_database(
+    picks: Mapping[Problem, Config],
+    lines: Iterable[tuple[Problem, str]],
+    archs: Sequence[str],
+    device: Device,
+    chiplets: int | None,
+    version: int,
+) -> str:
+    """`lines` are the problems as the user wrote them. The lookup is exact, so each gets a row for every spelling."""
+    written = defaultdict(list)
+    for problem, line in lines:
+        written[problem].append(line)
+    # HIP may count an RDNA GPU's WGPs, as we do, or the two CUs in each.
+    counts = [device.units] if device.arch.startswith("gfx9") else [device.units, 2 * device.units]
+    chiplet_cell = [] if chiplets is None else [chiplets]
+    header = "# arch", "numCUs", *["numChiplets"] * len(chiplet_cell), "testVector", "perfConfig"
+    rows: list[tuple[object, ...]] = [header]
+    for problem, config in picks.items():
+        perf_config = format_perf_config(config, swaps_m_and_n(problem), device, version)
+        for text, arch, count in product(_test_vectors(problem, written[problem]), archs, counts):
+            rows.append((arch, count, *chiplet_cell, text, perf_config))
+    return "".join("\t".join(map(str, row)) + "\n" for row in dict.fromkeys(rows))

@@ -130,7 +130,8 @@ def by_vendor(problem: Problem, a: torch.Tensor, b: torch.Tensor, tf32: bool = F
     """On flat operands, with the dimensions in the memory order of our output."""
     if isinstance(problem, Gemm):
         return vendor.matmul(*shaped(problem, a, b), None, tf32)
-    window = vendor.Window((problem.stride,) * 2, (problem.pad_h, problem.pad_w), (problem.dilation,) * 2, 1)
+    h, w = problem.axes
+    window = vendor.Window((h.stride, w.stride), (h.pad, w.pad), (h.dilation, w.dilation), 1)
     return vendor.conv2d(*shaped(problem, a, b), None, tf32, window).permute(0, 2, 3, 1)
 
 

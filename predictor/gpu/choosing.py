@@ -123,7 +123,9 @@ class Chooser:
             raise NotAGemm(str(error)) from None
         model, _ = choose_model(problem, kernel.signature(problem), device, kernel, self._model)
         fixed = {name: described[name] for name in (*self.names.tile, self.names.split_k) if name and name in described}
-        return Call(reading, device, kernel, model is not None, fixed)
+        # Other kernels' winners are no ground to leave a kernel untimed.
+        has_model = model is not None and not (self._borrows and model.header.winners_only)
+        return Call(reading, device, kernel, has_model, fixed)
 
     def _is_like_our_tma_kernel(self, reading: Reading, device: Device) -> bool:
         """And that kernel has a model to lend. If not, the classic kernel's is still better than a heuristic."""

@@ -10,6 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
+from ..kernels.base import require_plain
 from ..kernels.tma import Tma, described_as
 from ..problem import Conv2d, Gemm, Problem
 from ..seeds.schedule import ceil_div
@@ -27,6 +28,7 @@ def element_counts(problem: Problem) -> tuple[int, int, int]:
 
 
 def require_runnable(problem: Problem, split_k: int = 1) -> None:
+    require_plain(problem, "our Triton conv")
     a, b, out = element_counts(problem)
     if max(a, b, out * split_k) > MAX_ELEMENTS:
         raise InputError(f"{problem} needs offsets past 32 bits: split it so that each tensor has under 2**31 elements")
@@ -141,7 +143,7 @@ class TmaLaunch(Launch):
     def _as_patches(self, p: Conv2d, config: Config) -> tuple[int, tuple[Any, ...]]:
         patch_h, patch_w = config.knobs["patch_h"], config.knobs["patch_w"]
         patch, pixels = (config.block_m // (patch_h * patch_w), patch_h, patch_w), (p.batch, p.out_h, p.out_w)
-        channels, taps, stride = p.in_channels, p.filter_h * p.filter_w, p.stride
+        channels, taps, stride = p.in_channels, p.filter_h * p.filter_w, p.as_gemm.stride
         self.kernel = tma_kernels.conv2d
         self._a = _View.dense((p.batch, p.in_h, p.in_w, channels), (*patch, config.block_k))
         if stride > 1:  # a grid of every stride-th pixel, and one more dimension for the way from those to the others

@@ -10,7 +10,7 @@ from ..config import FIELDS, Config
 from ..device import Device
 from ..errors import InputError
 from ..limits import Check, accumulators_per_lane, register_cap, resource_checks
-from ..problem import Problem, Signature
+from ..problem import FORWARD, Conv2d, Problem, Signature
 from ..seeds.table import Heuristic
 from .tiling import Estimate, Facts, Tiles, Tiling, Value, generic_estimate
 
@@ -20,6 +20,7 @@ class Kernel:
 
     name: str
     ops: tuple[str, ...] = ("gemm", "conv2d")
+    runs_any_conv = False  # backward ones too, and those whose stride or dilation differs by axis
     knobs: tuple[str, ...] | None = ()  # None: whichever the data has
     has_stages = True
     has_heuristic = True
@@ -38,6 +39,8 @@ class Kernel:
         """Refuse a problem for which no config can exist."""
         if problem.op not in self.ops:
             raise InputError(f"the {self.name} kernel does not run {problem.op}")
+        if not self.runs_any_conv:
+            require_plain(problem, f"the {self.name} kernel")
         if not self.runs(problem.dtype, device):
             others = [dtype for dtype in dtypes.BYTES if self.runs(dtype, device)]
             raise InputError(
@@ -79,6 +82,9 @@ class Kernel:
         """A formula for which configs of its space are worth a look on this problem. It is no limit."""
         return tiles.split_k > 0
 
+    def splits_k(self, tiles: Tiles) -> Value:
+        return tiles.split_k > 1
+
     def space(self, signature: Signature, device: Device) -> Sequence[Config]:
         """The configs that the heuristic chooses among. With none, its proposal stands alone."""
         return ()
@@ -93,6 +99,14 @@ class Kernel:
     def costs(self, problem: Problem, device: Device, heuristic: Heuristic, candidates: "Candidates") -> np.ndarray:
         """The heuristic's order, lowest first: by default, the distance from its proposal."""
         return distances(candidates.points, self.propose(problem, device, heuristic))
+
+
+def require_plain(problem: Problem, who: str) -> None:
+    others = "the kernels iree, rocmlir and miopen do"
+    if problem.direction != FORWARD:
+        raise InputError(f"{who} does not run {problem.direction} convs: {others}")
+    if isinstance(problem, Conv2d) and not problem.is_isotropic:
+        raise InputError(f"{who} does not take a stride or dilation that differs by axis: {others}")
 
 
 def tiles_table(

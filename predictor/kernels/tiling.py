@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import dtypes
 from ..device import Device
-from ..problem import Problem
+from ..problem import DIRECTIONS, Problem
 
 Value = Any  # a number, an array with one for each candidate, or the scorer's stand-in for those
 
@@ -31,11 +31,14 @@ class Facts(NamedTuple):
     stride: Value
     out_h: Value
     out_w: Value
+    n_taps: Value
+    direction: Value  # its place in DIRECTIONS
     trans_a: Value
     trans_b: Value
     a_elements: Value  # that are read
     in_bytes: Value  # of one element
     out_bytes: Value
+    is_bf16: Value
     m_alignment: Value  # the largest power of two that divides it
     n_alignment: Value
     k_alignment: Value
@@ -64,11 +67,14 @@ class Facts(NamedTuple):
             stride=gemm.stride,
             out_h=gemm.out_h,
             out_w=gemm.out_w,
+            n_taps=gemm.n_taps,
+            direction=DIRECTIONS.index(problem.direction),
             trans_a=gemm.trans_a,
             trans_b=gemm.trans_b,
             a_elements=float(min(gemm.a_elements, gemm.batch * gemm.m * gemm.k)),  # a stride can skip pixels
             in_bytes=dtypes.BYTES[problem.dtype],
             out_bytes=dtypes.BYTES[problem.out_dtype],
+            is_bf16=problem.dtype == "bf16",
             m_alignment=gemm.m & -gemm.m,
             n_alignment=gemm.n & -gemm.n,
             k_alignment=channels & -channels,
@@ -187,4 +193,4 @@ def generic_estimate(facts: Facts, tiles: Tiles, tiling: Tiling) -> Estimate:
         "latency": tiling.latency_us,
     }
     time_us = smooth_maximum(*overlapped_us.values()) + tiling.split_us + LAUNCH_US
-    return Estimate(time_us, step_us, overlapped_us | {"split": tiling.split_us}, {})
+    return Estimate(time_us, step_us, overlapped_us | {"split": tiling.split_us}, {"direction": facts.direction})

@@ -10,7 +10,7 @@ from ..config import Config
 from ..device import Device
 from ..errors import InputError
 from ..limits import Check, accumulators_per_lane, is_power_of_two
-from ..problem import Gemm, Problem, Signature
+from ..problem import FORWARD, Gemm, Problem, Signature
 from ..seeds.table import Heuristic
 from .base import Candidates, Kernel, element_bytes
 from .tiling import Estimate, Facts, Tiles, Tiling, Value
@@ -53,11 +53,11 @@ def obstacle(problem: Problem) -> str | None:
     if dtypes.BYTES[problem.out_dtype] != _out_bytes(problem.signature):
         return f"it does not write {problem.out_dtype} from {problem.dtype}"
     if not isinstance(problem, Gemm):
-        if problem.signature.layout != "nhwc":
-            return "it takes NHWC convs with one group"
+        if problem.signature.layout != "nhwc" or problem.direction != FORWARD or not problem.is_isotropic:
+            return "it takes forward NHWC convs with one group, and one stride and dilation for both axes"
         # A strided descriptor sees the input in whole steps. Only a single tap never reads the part step at the end.
         is_one_tap = (problem.filter_h, problem.filter_w, problem.pad_h, problem.pad_w) == (1, 1, 0, 0)
-        if (problem.in_h % problem.stride or problem.in_w % problem.stride) and not is_one_tap:
+        if any(axis.size % axis.stride for axis in problem.axes) and not is_one_tap:
             return "the stride must divide the input's height and width"
     rows = (gemm.m if gemm.trans_a else gemm.channels, gemm.channels if gemm.trans_b else gemm.n)
     if any(row * width % ROW_BYTES for row in rows) or gemm.n * dtypes.BYTES[problem.out_dtype] % ROW_BYTES:
@@ -112,7 +112,7 @@ class Tma(Kernel):
 
     def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
         persistent, halves, patch_h, patch_w = (config.knobs.get(name, 0) for name in self.knobs)
-        yield from shape_checks(signature, config)
+        yield from shape_checks(signature, config, device, least_side=16)
         yield Check("persistent", persistent >= 0, f"{persistent} programs for each unit", "0 or more")
         # Otherwise the halves lie in different warps, and pass through shared memory.
         rows = config.block_n if is_transposed(signature, config) else config.block_m

@@ -22,7 +22,7 @@ from .network import UNITS_AT_ONCE, Network
 from .shortlist import Forest
 from .trees import Trees
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ModelLike = Model | PathLike
 _PARTS: dict[str, Any] = {"forest": Forest, "network": Network, "trees": Trees}
 

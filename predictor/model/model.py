@@ -55,13 +55,16 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model: {self.header.kernel} {self.header.op} on {', '.join(self.header.devices)}>"
 
+    def is_for(self, signature: Signature) -> bool:
+        return any((seen.direction, seen.dtype) == (signature.direction, signature.dtype) for seen in self.candidates)
+
     def never_saw(self, signature: Signature) -> str | None:
         """Why the model knows nothing of this signature, if so."""
         if signature in self.candidates:
             return None
         if signature.op != self.header.op:
             return f"the model is for {self.header.op}"
-        for name in ("dtype", "layout"):
+        for name in ("direction", "dtype", "layout"):
             if all(getattr(seen, name) != getattr(signature, name) for seen in self.candidates):
                 return f"the model never saw {name} {getattr(signature, name)}"
         if signature.unaligned and not any(seen.unaligned for seen in self.candidates):
@@ -79,8 +82,9 @@ class Model:
     def closest_signature(self, signature: Signature) -> Signature:
         """Of those that the model saw."""
 
-        def likeness(seen: Signature) -> tuple[bool, bool, int, bool]:
+        def likeness(seen: Signature) -> tuple[bool, bool, bool, int, bool]:
             return (
+                seen.direction == signature.direction,
                 seen.descriptors == signature.descriptors,
                 seen.dtype == signature.dtype,
                 -len(set(seen.unaligned) ^ set(signature.unaligned)),

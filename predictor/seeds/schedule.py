@@ -22,12 +22,12 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Contraction:
-    """A problem as the deduction sees it. A conv keeps its output dimensions apart, so M and N are lists."""
+    """A problem as the deduction sees it. A conv keeps its output dimensions apart, so M, N and K are lists."""
 
     op: str  # whose seeds apply
     m: tuple[int, ...]
     n: tuple[int, ...]
-    k: int
+    k: tuple[int, ...]
     bits: int
     trans_a: bool
     trans_b: bool
@@ -52,13 +52,14 @@ class Schedule:
     instruction: Instruction
     m: Side
     n: Side
-    k_tiles: int
+    k_tiles: list[int]
     stages: int
+    batch_tile: int  # the GEMMs of a batch that one workgroup takes
 
     @property
     def blocks(self) -> tuple[int, int, int]:
         mn, k = self.instruction
-        return prod(self.m.workgroup(mn)), prod(self.n.workgroup(mn)), self.k_tiles * k
+        return prod(self.m.workgroup(mn)), prod(self.n.workgroup(mn)), prod(self.k_tiles) * k
 
     @property
     def subgroups(self) -> int:
@@ -103,12 +104,12 @@ def _padded(problem: Contraction, table: SeedTable) -> Contraction:
         step = 1 if problem.trans_a or size <= 32 else 32 if size <= 128 else 128
         return ceil_div(size, step) * step
 
-    k = pad(problem.k) if table.round_to_power_of_two else problem.k
+    k = tuple(map(pad, problem.k)) if table.round_to_power_of_two else problem.k
     return replace(problem, m=tuple(map(pad, problem.m)), n=tuple(map(pad, problem.n)), k=k)
 
 
 def _size_class(problem: Contraction, table: SeedTable, device: Device, peak_tflops: float | None) -> str:
-    m, n, k = prod(problem.m), prod(problem.n), problem.k
+    m, n, k = prod(problem.m), prod(problem.n), prod(problem.k)
     intensity = 2 * m * n * k // (m * n + n * k + m * k)
     cutoffs: Sequence[float] = CUTOFFS_WITHOUT_CHIP
     if peak_tflops is not None:
@@ -129,7 +130,7 @@ def _preference(problem: Contraction, size: str, a: Instruction, b: Instruction)
 
     def key(one: Instruction) -> tuple[int, ...]:
         mn, k = one
-        fit = (problem.k % k > 0, m % mn > 0 or n % mn > 0)
+        fit = (problem.k[-1] % k > 0, m % mn > 0 or n % mn > 0)
         waste = (mn, mn * mn * k if use_a >= 0.1 else 0) if tiny and use_a == use_b else ()
         return *fit, *waste, *((-mn * mn * k, mn * k, k) if size == "very_large" else (-mn * k, -k))
 
@@ -138,7 +139,7 @@ def _preference(problem: Contraction, size: str, a: Instruction, b: Instruction)
 
 def _is_usable(problem: Contraction, instruction: Instruction, aligned: bool, device: Device) -> bool:
     if aligned:
-        return not (problem.m[-1] % instruction.mn or problem.n[-1] % instruction.mn or problem.k % instruction.k)
+        return problem.m[-1] % instruction.mn == problem.n[-1] % instruction.mn == problem.k[-1] % instruction.k == 0
     narrow, wide = sorted((prod(problem.m), prod(problem.n)))
     return not (narrow <= 4 and wide > device.subgroup_size)
 
@@ -153,7 +154,7 @@ def _fit_to_chip(problem: Contraction, table: SeedTable, size: str, seed: Seed, 
     while tiles > 1 and workgroups(tiles) < units:
         tiles //= 2
     if table.boost_large_gemms and problem.op == "gemm" and size == "large":
-        if problem.k <= max(m, n) and m * n >= 2 * units * 32 * mn * mn * seed.subgroups:
+        if prod(problem.k) <= max(m, n) and m * n >= 2 * units * 32 * mn * mn * seed.subgroups:
             tiles = max(tiles, 32)
         while tiles > 1 and 2 * workgroups(tiles) < max(1, ceil_div(workgroups(tiles), units) * units):
             tiles //= 2
@@ -193,8 +194,14 @@ def _distribute(problem: Contraction, seed: Seed, instruction: Instruction) -> S
         if dominant and budget[1] > 1:
             shares[side][1] = max(shares[side][1], min(budget[1], left[side]))
         sides.append(_spread(counts[side], shares[side], greedy=dominant or (degenerate and several[side])))
-    k_tiles = gcd(ceil_div(problem.k, instruction.k), ceil_div(max(1, seed.k_bits // problem.bits), instruction.k))
-    return Schedule(instruction, sides[0], sides[1], k_tiles, seed.stages)
+    k_tiles = spread_k(problem.k, instruction.k, ceil_div(max(1, seed.k_bits // problem.bits), instruction.k))
+    batch_tile = gcd(problem.batch, 4) if max(problem.m[-1], problem.n[-1]) < instruction.mn else 1
+    return Schedule(instruction, sides[0], sides[1], k_tiles, seed.stages, batch_tile)
+
+
+def spread_k(depths: Sequence[int], instruction_k: int, budget: int) -> list[int]:
+    """As many of the budget's instructions as divide each dimension of K, innermost first."""
+    return _spread([*depths[:-1], ceil_div(depths[-1], instruction_k)], [1, budget], greedy=False).tiles
 
 
 def _spread(counts: list[int], budget: list[int], greedy: bool) -> Side:
@@ -213,24 +220,22 @@ def _spread(counts: list[int], budget: list[int], greedy: bool) -> Side:
 
 def _is_valid(problem: Contraction, schedule: Schedule, aligned: bool, device: Device, shared_bytes: int) -> bool:
     block_m, block_n, block_k = schedule.blocks
-    mn = schedule.instruction.mn
-    sizes = zip((*problem.m, *problem.n, problem.k), (*schedule.m.workgroup(mn), *schedule.n.workgroup(mn), block_k))
-    if aligned and any(size % tile for size, tile in sizes):
+    mn, k = schedule.instruction
+    tiles = *schedule.m.workgroup(mn), *schedule.n.workgroup(mn), *schedule.k_tiles[:-1], schedule.k_tiles[-1] * k
+    if aligned and any(size % tile for size, tile in zip((*problem.m, *problem.n, *problem.k), tiles)):
         return False
     threads = schedule.subgroups * device.subgroup_size
     for contiguous in (block_m if problem.trans_a else block_k, block_k if problem.trans_b else block_n):
         loads = max(1, contiguous * problem.bits // LOAD_BITS)
         if threads % loads and loads % threads:
             return False
-    return (block_m + block_n) * block_k * problem.bits // 8 <= shared_bytes
+    return schedule.batch_tile * (block_m + block_n) * block_k * problem.bits // 8 <= shared_bytes
 
 
 def shrink(schedule: Schedule) -> bool:
-    k_tiles = [schedule.k_tiles]
-    for sizes in (schedule.m.tiles, schedule.n.tiles, k_tiles, schedule.m.subgroups, schedule.n.subgroups):
+    for sizes in (schedule.m.tiles, schedule.n.tiles, schedule.k_tiles, schedule.m.subgroups, schedule.n.subgroups):
         for dim, size in enumerate(sizes):
             if size > 1:
                 sizes[dim] -= 1
-                schedule.k_tiles = k_tiles[0]
                 return True
     return False

@@ -1,8 +1,11 @@
 """Small tables written here, and then AMD's own where they are at hand."""
 
+import csv
 import json
 import lzma
+import re
 import tarfile
+import zlib
 
 import msgpack
 import pytest
@@ -15,6 +18,7 @@ from predictor import Config, Gemm, InputError, check, get_device, predict, rank
 from predictor.data.storage import load_dataset
 from predictor.kernels.hipblaslt.grid import Grid
 from predictor.kernels.hipblaslt.library import name_tokens, read_tables
+from predictor.kernels.hipblaslt.table import Solution, stock_pick
 
 SIDES = (16, 64, 256, 1024)
 TILES = {11: (32, 16), 12: (128, 64), 13: (128, 64)}  # by solution index: MacroTile0 and MacroTile1
@@ -22,24 +26,25 @@ ENTRIES = [([m, n, 1, k], 11 if m < 256 else 12 if k == 64 else 13) for m in SID
 KNOBS = {"PLR": 1, "DTVA": 0, "DTVB": 1, "MIK": 16}
 
 
-def library(out="Half", arch="gfx1201"):
+def library(out="Half", arch="gfx1201", first=0, rows=(), instruction=(16, 16, 16, 1), **problem_type):
+    """`first` is added to the solutions' indices, and `rows` come before the GridBased table."""
     solutions = [
         {
-            "index": index,
+            "index": first + index,
             "name": f"Cijk_Alik_Bljk_HHS_MT{m}x{n}x32_MI16x16x1_DTVA0_DTVB1_PLR1_WG32_4_1",
-            "problemType": {"aType": "Half", "dType": out, "transA": True, "transB": False},
+            "problemType": {"aType": "Half", "dType": out, "transA": True, "transB": False} | problem_type,
             "hardwarePredicate": {"type": "AMDGPU", "value": {"type": "Processor", "value": arch}},
             "problemPredicate": {
                 "type": "And",
                 "value": [{"type": "BoundSizeMultiple", "value": 32 if index == 13 else 1}],
             },
             "sizeMapping": {"macroTile": [m, n, 1], "depthU": 32, "waveNum": 4, "globalSplitU": 1}
-            | {"PrefetchGlobalRead": 2, "matrixInstruction": [16, 16, 16, 1]},
+            | {"PrefetchGlobalRead": 2, "matrixInstruction": instruction},
         }
         for index, (m, n) in TILES.items()
     ]
-    table = {"distance": "GridBased", "table": [{"key": key, "index": index} for key, index in ENTRIES]}
-    return msgpack.packb({"solutions": solutions, "library": {"rows": [{"library": table}]}})
+    table = {"distance": "GridBased", "table": [{"key": key, "index": first + index} for key, index in ENTRIES]}
+    return msgpack.packb({"solutions": solutions, "library": {"rows": [{"library": one} for one in (*rows, table)]}})
 
 
 def logic(form):
@@ -67,10 +72,10 @@ def rocm(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("name", ["a.dat", "a.dat.xz", "list.yaml", "dict.yaml.xz"])
+@pytest.mark.parametrize("name", ["a.dat", "a.dat.xz", "a.dat.zlib", "list.yaml", "dict.yaml.xz"])
 def test_every_form_imports_with_m_and_n_swapped(cli, tmp_path, name):
     content = library() if ".dat" in name else yaml.safe_dump(logic(name[:4])).encode()
-    (tmp_path / name).write_bytes(lzma.compress(content) if name.endswith("xz") else content)
+    (tmp_path / name).write_bytes({"xz": lzma.compress, "zlib": zlib.compress}.get(name.split(".")[-1], bytes)(content))
     cli("import hipblaslt {} --device gfx1201 --out {}", tmp_path / name, tmp_path / "out.parquet")
     dataset = load_dataset(tmp_path / "out.parquet")
     winners = {sweep.problem: dataset.configs[sweep.best] for sweep in dataset.sweeps}
@@ -154,10 +159,133 @@ def test_nn_linear_exports_the_key_that_hipblaslt_looks_up(cli, rocm, grid_model
     cli(line, *paths, tmp_path / "shapes.csv", tmp_path / "override.txt")
     version, header, aligned, again, unaligned = (tmp_path / "override.txt").read_text().splitlines()
     assert (version, header) == ("Git Version: abc123", again)
-    assert aligned == "T,N,1,1000,20,4096,f16_r,f16_r,f16_r,f32_r,13"
-    assert unaligned.endswith(",4100,f16_r,f16_r,f16_r,f32_r,12")  # 13 wins nearer, but needs K to be a multiple of 32
+    # One generation of the parser goes by place, and the other by name.
+    places = 0, 1, 3, 4, 5, 6, 17, 18, 19, 21, 34
+    names, cells = ([line.split(",")[place] for place in places] for line in (header, aligned))
+    assert ",".join(names) == "transA,transB,batch_count,m,n,k,a_type,b_type,c_type,compute_type,solution_index"
+    assert ",".join(cells) == "T,N,1,1000,20,4096,f16_r,f16_r,f16_r,f32_r,13"
+    assert {len(line.rstrip(",").split(",")) for line in (header, aligned)} == {37}
+    assert unaligned.split(",")[34] == "12"  # 13 wins nearer, but needs K to be a multiple of 32
     (tmp_path / "shapes.csv").write_text("m,n,k\n20,1000,4096\n")
     assert "no .dat table" in cli(line, *paths, tmp_path / "shapes.csv", tmp_path / "override.txt", status=2)
+
+
+def export(cli, folder, library_path, shapes, options=""):
+    """The first line, and the index of each row."""
+    (folder / "shapes.csv").write_text("m,n,k,dtype,trans_b\n" + shapes)
+    line = f"export hipblaslt --device gfx1201 --library {{}} --shapes {{}} --out {{}} {options}"
+    cli(line, library_path, folder / "shapes.csv", folder / "override.txt")
+    version, *lines = (folder / "override.txt").read_text().splitlines()
+    return version, [int(row["solution_index"]) for row in csv.DictReader([lines[0], *lines[1::2]])]
+
+
+def test_an_empty_version(cli, rocm, tmp_path):
+    assert export(cli, tmp_path, rocm, "20,1000,4096,f16,1", "--git-version=")[0] == "Git Version: "
+    (tmp_path / "rocm/include/hipblaslt/hipblaslt-version.h").write_text("#define HIPBLASLT_VERSION_TWEAK\n#endif\n")
+    assert export(cli, tmp_path, rocm, "20,1000,4096,f16,1")[0] == "Git Version: "
+
+
+@pytest.fixture
+def variants(tmp_path):
+    """Types that differ only in what a `Gemm` does not say. The hundreds of an index tell them apart."""
+    folder = tmp_path / "library" / "gfx1201"
+    folder.mkdir(parents=True)
+    types = [
+        {"useScaleAB": "Scalar", "useE": True},
+        {"useScaleAB": "Vector"},
+        {"useScaleAB": "Scalar", "useScaleCD": True},
+        {"useScaleAB": "Scalar", "bType": "BFloat8", "computeInputType": "Float8BFloat8"},
+    ]
+    for number, fields in enumerate(types, 1):
+        (folder / f"{number}.dat").write_bytes(library("BFloat16", first=100 * number, aType="Float8", **fields))
+    return folder.parent
+
+
+def test_the_stock_pick_is_of_the_calls_own_type(variants):
+    tables, problem = read_tables([variants], get_device("gfx1201")), Gemm(64, 64, 64, dtype="fp8", trans_b=True)
+    found = {scales: stock_pick(tables, problem, scales)[2].index // 100 for scales in (None, "tensor", "row", "none")}
+    assert found == {None: 3, "tensor": 3, "row": 2, "none": 2}  # unscaled, the type with the shortest name answers
+
+
+def test_an_export_has_a_row_for_each_type_of_its_operands(cli, variants, tmp_path):
+    _, indices = export(cli, tmp_path, variants, "20,1000,4096,fp8,1", "--git-version a")
+    assert sorted(index // 100 for index in indices) == [1, 2, 3]
+
+
+def test_an_import_takes_one_type(cli, variants, tmp_path):
+    line, out = "import hipblaslt {} --device gfx1201 --out {}", tmp_path / "a.parquet"
+    cli(line, variants, out)
+    for why in ("only calls with Aux", "SABV, since it is for --scales row", "fp8_e4m3 x fp8_e5m2", "32 problems"):
+        assert why in cli.stderr
+    cli(line + " --scales row", variants, out)
+    assert "SCD_SAB, since it is for --scales tensor" in cli.stderr
+    assert "its types are mixed" in cli(line, variants / "gfx1201" / "4.dat", out, status=2)
+
+
+def test_a_zlib_file_wins_over_a_plain_one(rocm):
+    (rocm / "a_gfx1201.dat.zlib").write_bytes(zlib.compress(library(first=100)))
+    assert [table.solutions[0].index for table in read_tables([rocm], get_device("gfx1201"))] == [111]
+    (rocm / "a_gfx1201.dat.zlib").write_bytes(zlib.compress(library())[:-30])
+    with pytest.raises(InputError, match="truncated"):
+        read_tables([rocm / "a_gfx1201.dat.zlib"], get_device("gfx1201"))
+
+
+def test_f32_tables_have_no_matrix_instruction(tmp_path):
+    (tmp_path / "a.dat").write_bytes(library("Float", aType="Float", instruction=[]))
+    pick = predict(Gemm(16, 100, 64, dtype="f32", trans_b=True), "gfx1201", kernel="hipblaslt", heuristic=tmp_path)
+    assert (pick.config.tile, pick.config.knobs["MIK"]) == ((64, 128, 32), 1)
+
+
+def test_only_the_first_range_that_holds_a_size_is_tried(tmp_path):
+    ranges = [([1, 20, -1, -1, 1, 1, 100, -1], 13), ([1, 64, -1, -1, -1, -1, -1, -1], 12)]
+    row = {"distance": "Range", "table": [{"key": key, "index": index} for key, index in ranges]}
+    (tmp_path / "a.dat").write_bytes(library(rows=[row]))
+    tables = read_tables([tmp_path], get_device("gfx1201"))
+
+    def stock(n, k):
+        table, _, solution = stock_pick(tables, Gemm(5, n, k, dtype="f16", trans_b=True))
+        return table.kind, solution.index
+
+    assert (stock(20, 128), stock(21, 128), stock(20, 96)) == (("Range", 13), ("Range", 12), ("Range", 12))
+    assert (stock(20, 100), stock(65, 64)) == (
+        ("GridBased", 11),
+        ("GridBased", 12),
+    )  # 13 needs K to be a multiple of 32
+
+
+def test_behind_a_prediction_table_the_stock_pick_is_unknown(cli, tmp_path):
+    (tmp_path / "a.dat").write_bytes(library(rows=[{"type": "Prediction", "table": [11, 12]}]))
+    with pytest.raises(InputError, match=r"stock pick .* is unknown: a.dat has a Prediction table"):
+        predict(Gemm(16, 100, 64, dtype="f16", trans_b=True), "gfx1201", kernel="hipblaslt", heuristic=tmp_path)
+    (tmp_path / "shapes.csv").write_text("m,n,k,dtype,trans_b\n64,14336,4096,f16,1")
+    line = "tune-next --device gfx1201 --library {} --shapes {} --format json"
+    assert json.loads(cli(line, tmp_path, tmp_path / "shapes.csv")) == []
+    assert "1 sizes are left out" in cli.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "passing", "failing"),
+    [
+        ("AIGreaterThanEqual", 341, 342),  # 1,024 cubed in bf16 does 341.3 flops for each byte
+        ("AILessThanEqual", 342, 341),
+        ("SynchronizerSizeCheck", [16, 16, 5, 5, 4, 2], [16, 16, 5, 5, 5, 2]),
+        ("SynchronizerSizeCheck", [16, 16, 5, 5, 5, 1], [16, 16, 5, 5, 5]),
+    ],
+)
+def test_predicates(kind, passing, failing):
+    solutions = (Solution(1, Config(16, 16, 16), [{"type": kind, "value": value}]) for value in (passing, failing))
+    assert [solution.passes(Gemm(1024, 1024, 1024)) for solution in solutions] == [True, False]
+
+
+def test_a_logic_files_asserts_and_operand_types_count(tmp_path):
+    content, problem = logic("dict"), Gemm(16, 1000, 4100, dtype="f16", trans_b=True)
+    content["Solutions"][2]["AssertSummationElementMultiple"] = 32
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(content))
+    assert stock_pick(read_tables([tmp_path], get_device("gfx1201")), problem)[2].index == 12
+    content["ProblemType"]["DataTypeB"] = 11
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(content))
+    with pytest.raises(InputError, match="no table that answers"):
+        stock_pick(read_tables([tmp_path], get_device("gfx1201")), problem)
 
 
 def test_tune_next_puts_the_farthest_first(cli, rocm, grid_model, tmp_path):
@@ -226,7 +354,12 @@ def test_tensile_log_syntax(cli, tmp_path):
 def test_nothing_that_amd_ships_is_rejected(folder, name, one_iteration):
     device = get_device(name)
     tables = read_tables([SHARED / f"hipblaslt-{folder}"], device)
-    shipped = {(table.path, one): table.problem((1, 1, 1, 1)) for table in tables for one in table.solutions}
+    shipped = {
+        (table.path, one): table.type.problem((1, 1, 1, 1))
+        for table in tables
+        if table.type.operands
+        for one in table.solutions
+    }
     assert len(shipped) > 70
     for (_, one), problem in shipped.items():
         assert all(limit.passed for limit in check(problem, one.config, device, kernel="hipblaslt")), one
@@ -241,3 +374,16 @@ def test_the_model_beats_the_lookup_on_a_real_table(cli, tmp_path):
     rows = json.loads((tmp_path / "metrics.json").read_text())["results"][0]["pickers"]
     assert rows["GridBased lookup"]["agreement"]["macro_tile"] == pytest.approx(0.87, abs=0.04)
     assert rows["model"]["mean"] > rows["GridBased lookup"]["mean"] + 0.04
+
+
+@needs_shared
+def test_a_real_librarys_variants(cli, tmp_path):
+    folder = SHARED / "hipblaslt-7.2.4-variants"
+    tables = [table for table in read_tables([folder], get_device("gfx1201")) if table.type.operands]
+    index = str(msgpack.unpackb(lzma.decompress((folder / "TensileLibrary_lazy_gfx1201.dat.xz").read_bytes())))
+    names = [table.path.name.partition(".")[0] for table in tables]
+    assert names == [name for name in re.findall(r"TensileLibrary_\w+", index) if name in names]
+    unscaled, row_wise, per_tensor = ({one.index for one in table.solutions} for table in tables)
+    assert stock_pick(tables, Gemm(100, 3000, 512, dtype="fp8", trans_b=True))[2].index in per_tensor
+    _, indices = export(cli, tmp_path, folder, "100,3000,512,fp8,1", "--git-version=")
+    assert [len(held & set(indices)) for held in (unscaled, row_wise, per_tensor)] == [1, 1, 1]

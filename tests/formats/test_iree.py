@@ -13,6 +13,8 @@ from predictor.formats.iree import compiler as iree
 from predictor.formats.iree.spec import instruction_name, lowering, tuning_spec
 from predictor.kernels import get_kernel
 from predictor.kernels.iree import to_config
+from predictor.kernels.iree.op import written
+from predictor.problem import DIRECTIONS
 from predictor.seeds.table import get_table
 
 pytest.importorskip("iree.compiler")
@@ -72,6 +74,28 @@ def random_conv(random, device, batches=(2, 3, 8, 16, 32), filters=((3, 3), (3, 
 
 def rewritten_conv(random, device):
     return random_conv(random, device, batches=(1, 1, 4), filters=((1, 1), (1, 1), (3, 3), (1, 3), (3, 1)))
+
+
+def training_conv(random, device):
+    """In any direction, in groups or not, with a stride and a dilation for each axis."""
+    (r, s), groups = random.choice([(3, 3), (3, 3), (1, 1), (5, 5), (7, 3), (1, 3)]), random.choice([1, 1, 2, 3, 8])
+    return Conv2d(
+        batch=random.choice([1, 2, 8, 32]),
+        in_h=size(random, 20, 100),
+        in_w=size(random, 20, 100),
+        in_channels=groups * size(random, 9, 512),
+        out_channels=groups * size(random, 9, 512),
+        filter_h=r,
+        filter_w=s,
+        stride=random.choice([1, 1, 2, (2, 1), (1, 2)]),
+        pad_h=r // 2,
+        pad_w=s // 2,
+        dilation=random.choice([1, 1, 1, 2, (1, 2)]),
+        groups=groups,
+        layout=random.choice(["nhwc", "nchw"]),
+        dtype=dtype_for(random, device),
+        direction=random.choice(DIRECTIONS),
+    )
 
 
 def read_back(output, count):
@@ -134,6 +158,31 @@ def test_convs_that_the_front_end_rewrites(target):
     assert not disagreements(problems, [deduced(problem, device) for problem in problems], by_compile(problems, target))
 
 
+@pytest.mark.parametrize("target", ["gfx1201", "mi300x", "gfx950"])
+def test_backward_and_grouped_convs(target):
+    random, device = Random(target), get_device(target)
+    problems = [training_conv(random, device) for _ in range(60)]
+    assert not disagreements(problems, [deduced(problem, device) for problem in problems], by_compile(problems, target))
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+def test_the_op_that_we_give_iree_has_the_shapes_of_the_direction(direction, layout):
+    sizes = {"in_h": 10, "in_w": 20, "in_channels": 6, "out_channels": 14, "filter_h": 3, "filter_w": 5}
+    conv = Conv2d(batch=4, **sizes, stride=(1, 2), pad_h=1, pad_w=2, groups=2, layout=layout, direction=direction)
+    expected = {
+        ("forward", "nhwc"): [4, 10, 10, 2, 7],
+        ("forward", "nchw"): [4, 2, 7, 10, 10],
+        ("backward_data", "nhwc"): [4, 10, 20, 2, 3],
+        ("backward_data", "nchw"): [4, 2, 3, 10, 20],
+        ("backward_weights", "nhwc"): [2, 7, 3, 5, 3],
+        ("backward_weights", "nchw"): [2, 7, 3, 3, 5],
+    }
+    assert written(conv).shape(2) == expected[direction, layout]
+    config = predict(conv, "gfx942", kernel="iree").config
+    assert all(one.passed for one in check(conv, config, "gfx942", kernel="iree"))
+
+
 def test_the_old_rdna4_conv_table_disagrees():
     conv = Conv2d(batch=16, in_h=66, in_w=66, in_channels=256, out_channels=256, filter_h=3, filter_w=3, dtype="f16")
     device, (theirs,) = get_device("gfx1201"), by_opt([conv], "gfx1201")
@@ -154,7 +203,9 @@ def other_seeds(tmp_path):
 def test_exported_specs_compile_and_take_effect(target, other_seeds, tmp_path):
     random, device = Random(target), get_device(target)
     problems = [Gemm(1000, 300, 77, dtype="f16"), Gemm(3, 512, 100, trans_b=True)]
-    problems += [make(random, device) for make in [random_gemm] * 6 + [random_conv] * 3 + [rewritten_conv] * 12]
+    problems += [make(random, device) for make in [random_gemm] * 6 + [random_conv] * 3 + [rewritten_conv] * 6]
+    training = (training_conv(random, device) for _ in range(100))
+    problems += [conv for conv in training if conv.batch > 1 and (conv.filter_h == 1) == (conv.filter_w == 1)][:12]
     picks = {problem: predict(problem, device, kernel="iree", heuristic=other_seeds).config for problem in problems}
     (tmp_path / "spec.mlir").write_text(tuning_spec(picks, device))
     flag = f"--iree-codegen-tuning-spec-path={tmp_path / 'spec.mlir'}"
@@ -226,6 +277,8 @@ def test_tuner_log_syntax(cli, tmp_path):
     assert dataset.sweeps[0].notes.baseline_time_us == 3
     log.write_text(LOG.replace("2,512,256", "2,512,x"))
     assert "log.csv, line 3: knob_n must be a whole number" in cli(line + " --dtype f16", log, out, status=2)
+    log.write_text("gen_id,solution_wg_0,solution_mma_idx,benchmark_time_us\n1,64,0,2\n")
+    assert "solution_* columns, from a branch" in cli(line + " --dtype f16", log, out, status=2)
     log.write_text(LOG + "Total,1536,768,384,128,128,6,6,3,48,48,4,21,,,,3,2\n")
     assert "line 5: gen_id must be a whole number, not 'Total'" in cli(line + " --dtype f16", log, out, status=2)
 

@@ -35,6 +35,21 @@ def test_the_table_of_registers_is_what_the_compiler_reports():
     assert "8 of 8 entries were right" in python("benchmarks/registers.py", "8", PYTHONPATH=str(OLD_TRITON))
 
 
+def test_the_compiler_takes_a_tile_just_where_the_limits_do():
+    program = """if True:
+        from predictor import Config, Gemm, InputError, check, get_device
+        from predictor.gpu.cross_compile import usage
+        for name, tile in ("gfx942", (1, 4, 8)), ("h100", (4, 8, 16)), ("h100", (16, 16, 8)):
+            case = Gemm(64, 64, 64), Config(*tile), get_device(name)
+            try:
+                compiles = bool(usage(*case))
+            except InputError:
+                compiles = False
+            print(compiles, all(one.passed for one in check(*case)))
+    """
+    assert python("-c", program).splitlines() == ["True True", "True True", "False False"]
+
+
 def test_check_compile_for_hopper():
     line = "check --device h100 --block-m 128 --block-n 128 --block-k 64 --num-stages 3 --trans-b --compile"
     out = python("-m", "predictor", *line.split())

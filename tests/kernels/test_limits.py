@@ -71,6 +71,33 @@ def test_amd_padding_follows_the_layout(arch, trans_a, trans_b, config, compiled
     )
 
 
+@pytest.mark.parametrize(
+    ("arch", "dtype", "config", "compiled_bytes"),
+    [
+        ("gfx950", "fp8", Config(8, 512, 128, 8, 2), 262144),
+        ("gfx942", "bf16", Config(1, 64, 128, 4, 1), 32768),
+        ("gfx942", "fp8_e4m3fnuz", Config(64, 256, 8, 8, 6), 32768),
+        ("gfx942", "i8", Config(64, 16, 16, 8, 2), 4096),
+    ],
+)
+def test_a_small_tile_can_need_more_lds_than_its_pipeline(arch, dtype, config, compiled_bytes):
+    need = get_kernel("triton").shared_bytes(Gemm(64, 64, 64, dtype=dtype).signature, config, get_device(arch))
+    assert 0 <= need - compiled_bytes <= 1024
+
+
 def test_illegal_shapes():
     failed = [c.name for c in check(Gemm(64, 64, 64), Config(48, 64, 32, num_warps=48), "h100") if not c.passed]
     assert failed == ["tile shape", "subgroups", "threads"]
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "tile", "legal"),
+    [
+        ("gfx942", "bf16", (1, 4, 8), True),
+        ("h100", "bf16", (4, 8, 16), True),
+        ("h100", "bf16", (16, 16, 8), False),
+        ("h100", "i8", (16, 16, 16), False),
+    ],
+)
+def test_the_least_tile_is_tritons(device, dtype, tile, legal):
+    assert all(one.passed for one in check(Gemm(64, 64, 64, dtype=dtype), Config(*tile), device)) == legal

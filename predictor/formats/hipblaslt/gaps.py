@@ -1,5 +1,6 @@
 """Where to tune next: the sizes of a workload that hipBLASLt's grid serves worst."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from ...data.labels import AGREEMENT
 from ...device import Device
 from ...kernels.hipblaslt.grid import blas_size
-from ...kernels.hipblaslt.library import Table, stock_pick
+from ...kernels.hipblaslt.table import Table, UnknownPick, stock_pick
 from ...model.file import ModelLike
 from ...problem import Gemm
 from ...ranking import rank
@@ -16,12 +17,16 @@ _ALIKE = AGREEMENT["tile_depth_warps_stages"]
 
 
 def grid_gaps(
-    tables: Sequence[Table], problems: Sequence[Gemm], device: Device, model: ModelLike | None
+    tables: Sequence[Table], problems: Sequence[Gemm], device: Device, model: ModelLike | None, scales: str | None
 ) -> list[dict[str, Any]]:
     """Sizes outside the grid, the farthest first; then those where the model ranks the lookup's config lowest."""
-    gaps = []
+    gaps, unknown = [], []
     for problem, count in Counter(problems).items():
-        size, (table, entry, solution) = blas_size(problem), stock_pick(tables, problem)
+        try:
+            size, (table, entry, solution) = blas_size(problem), stock_pick(tables, problem, scales)
+        except UnknownPick as error:
+            unknown.append(error)
+            continue
         if entry == size:
             continue
         order = [pick.config for pick in rank(problem, device, top=10_000, kernel="hipblaslt", model=model)]
@@ -42,4 +47,6 @@ def grid_gaps(
                 "why": why,
             }
             gaps.append(((beyond, place, count), row | {"lookup": str(solution.config), "model": str(order[0])}))
+    if unknown:
+        logging.getLogger(__name__).warning("%d sizes are left out, such as this: %s", len(unknown), unknown[0])
     return [row for _, row in sorted(gaps, key=lambda gap: gap[0], reverse=True)]

@@ -19,7 +19,8 @@ from ...data.dataset import Dataset, DatasetBuilder, Metadata
 from ...device import Device
 from ...errors import InputError
 from ...files import COMPRESSIONS, PathLike, read_bytes, read_each
-from ...kernels.hipblaslt.library import TYPE_NAMES, name_tokens
+from ...kernels.hipblaslt.library import name_tokens
+from ...kernels.hipblaslt.problem_type import TYPE_NAMES
 from ...problem import Gemm
 
 _ROW = re.compile(r"\d+,\d+/\d+,")

@@ -11,40 +11,52 @@ from pathlib import Path
 from ...config import Config
 from ...device import Device
 from ...errors import InputError
+from ...kernels.iree.op import REDUCTIONS, Op, written
 from ...limits import Usage
-from ...problem import Gemm, Problem
-from .spec import accumulator_type, tensor_type, tuning_spec
+from ...problem import FORWARD, Gemm, Problem
+from .spec import accumulator_type, indexing_maps, mlir_type, tensor_type, tuning_spec
 
 TIMEOUT_S = 300
+_CONV_OPS = {"nhwc": "nhwc_fhwc", "nchw": "nchw_fchw", "nhwc, grouped": "nhwgc_gfhwc", "nchw, grouped": "ngchw_gfchw"}
+
+
+def _named_op(problem: Problem, op: Op) -> str:
+    if isinstance(problem, Gemm):
+        return f"linalg.{'batch_' * (problem.batch > 1)}matmul indexing_maps = [{indexing_maps(op)}]"
+    steps = {"strides": [axis.stride for axis in problem.axes], "dilations": [axis.dilation for axis in problem.axes]}
+    attributes = ", ".join(f"{name} = dense<{values}> : tensor<2xi64>" for name, values in steps.items())
+    return f"linalg.conv_2d_{_CONV_OPS[problem.signature.layout]} {{{attributes}}}"
+
+
+def _generic_op(problem: Problem, op: Op, operands: str) -> str:
+    """linalg has no name for a backward conv."""
+    iterators = ", ".join('"reduction"' if loop in REDUCTIONS else '"parallel"' for loop in op.loops)
+    element, accumulator = mlir_type(problem.dtype), accumulator_type(problem.dtype)
+    extend, kind = ("extsi", "i") if problem.dtype == "i8" else ("extf", "f")
+    widen = f"arith.{'bitcast' if element == accumulator else extend}"
+    return f"""linalg.generic {{indexing_maps = [{indexing_maps(op)}], iterator_types = [{iterators}]}} {operands} {{
+  ^bb0(%x: {element}, %y: {element}, %sum: {accumulator}):
+    %wide_x = {widen} %x : {element} to {accumulator}
+    %wide_y = {widen} %y : {element} to {accumulator}
+    %product = arith.mul{kind} %wide_x, %wide_y : {accumulator}
+    %total = arith.add{kind} %sum, %product : {accumulator}
+    linalg.yield %total : {accumulator}
+  }}"""
 
 
 def function(name: str, p: Problem) -> str:
-    """The problem as linalg. A conv's input already has its padding."""
-    if isinstance(p, Gemm):
-        sizes, batch = dict(zip("gmnk", p.bmnk)), "g" * (p.batch > 1)
-        layouts = [batch + layout for layout in ("km" if p.trans_a else "mk", "nk" if p.trans_b else "kn", "mn")]
-        maps = ", ".join(f"affine_map<({', '.join(batch + 'mnk')}) -> ({', '.join(one)})>" for one in layouts)
-        op = f"linalg.{'batch_' * len(batch)}matmul indexing_maps = [{maps}]"
-        shapes = [[sizes[dim] for dim in layout] for layout in layouts]
-    else:
-        shapes = [
-            [p.batch, p.in_h + 2 * p.pad_h, p.in_w + 2 * p.pad_w, p.in_channels],
-            [p.out_channels, p.filter_h, p.filter_w, p.in_channels],
-            [p.batch, p.out_h, p.out_w, p.out_channels],
-        ]
-        if p.layout == "nchw":
-            shapes = [[outer, channels, height, width] for outer, height, width, channels in shapes]
-        steps = f"strides = dense<{p.stride}> : tensor<2xi64>, dilations = dense<{p.dilation}> : tensor<2xi64>"
-        op = f"linalg.conv_2d_{p.layout}_f{p.layout[1:]} {{{steps}}}"
-    accumulator = accumulator_type(p.dtype)
-    a, b, out = map(tensor_type, shapes, (p.dtype, p.dtype, accumulator))
+    """The problem as linalg."""
+    op, accumulator = written(p), accumulator_type(p.dtype)
+    a, b, out = map(tensor_type, map(op.shape, range(3)), (p.dtype, p.dtype, accumulator))
+    operands = f"ins(%a, %b : {a}, {b}) outs(%start : {out})"
+    body = f"{_named_op(p, op)} {operands}" if p.direction == FORWARD else _generic_op(p, op, operands)
     # Without the fill, IREE would charge the accumulator to LDS.
     return f"""\
 func.func @{name}(%a: {a}, %b: {b}) -> {out} {{
   %zero = arith.constant {"0" if p.dtype == "i8" else "0.0"} : {accumulator}
   %empty = tensor.empty() : {out}
   %start = linalg.fill ins(%zero : {accumulator}) outs(%empty : {out}) -> {out}
-  %out = {op} ins(%a, %b : {a}, {b}) outs(%start : {out}) -> {out}
+  %out = {body} -> {out}
   return %out : {out}
 }}
 """

@@ -1,17 +1,18 @@
 """IREE tuning specs: a transform-dialect module that gives each matching dispatch our config."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from math import prod
 
 from ...config import Config
 from ...device import Device
 from ...errors import InputError
-from ...kernels.iree import Iree, instructions, is_contraction, pixel_loops
-from ...problem import Gemm, Problem
+from ...kernels.iree import Iree, instructions, tiles_of
+from ...kernels.iree.op import REDUCTIONS, Op, dispatched
+from ...problem import Problem
+from ...seeds.schedule import spread_k
 
 _TYPES = {"fp8_e4m3": "f8E4M3FN", "fp8_e5m2": "f8E5M2", "fp8_e4m3fnuz": "f8E4M3FNUZ", "fp8_e5m2fnuz": "f8E5M2FNUZ"}
 _FAMILIES = {"gfx1100": "WMMAR3", "gfx1200": "WMMAR4", "gfx1201": "WMMAR4", "gfx1250": "WMMA"}
-_REDUCTIONS = ("r", "s", "k")
 
 
 def mlir_type(dtype: str) -> str:
@@ -26,55 +27,25 @@ def tensor_type(sizes: list[int], dtype: str) -> str:
     return f"tensor<{'x'.join(map(str, sizes))}x{mlir_type(dtype)}>"
 
 
-class Dispatch(NamedTuple):
-    """The op as a tuning spec meets it, after IREE's rewrites."""
-
-    loops: dict[str, int]  # in IREE's order. Pixels are batch, h and w; g is a GEMM's batch; r and s are the filter
-    operands: tuple[list[str], list[str], list[str]]  # the loop behind each dimension
-
-    def maps(self, problem: Problem) -> list[str]:
-        names = {loop: f"d{index}" for index, loop in enumerate(self.loops)}
-        indices = [[names[loop] for loop in operand] for operand in self.operands]
-        if not isinstance(problem, Gemm):
-            for pixel, tap in (("h", "r"), ("w", "s")):
-                if tap in names:
-                    window = f"{names[pixel]} * {problem.stride} + {names[tap]} * {problem.dilation}"
-                    indices[0][self.operands[0].index(pixel)] = window
-        return [f"affine_map<({', '.join(names.values())}) -> ({', '.join(index)})>" for index in indices]
-
-
-def dispatch(problem: Problem) -> Dispatch:
-    pixels = pixel_loops(problem)
-    if isinstance(problem, Gemm):
-        sizes = {"g": problem.batch, "w": problem.m, "n": problem.n, "k": problem.k}
-        layouts = ("g k w" if problem.trans_a else "g w k", "g n k" if problem.trans_b else "g k n", "g w n", "g w n k")
-    else:
-        sizes = pixels | {
-            "n": problem.out_channels,
-            "r": problem.filter_h,
-            "s": problem.filter_w,
-            "k": problem.in_channels,
-        }
-        if problem.layout == "nhwc":
-            layouts = ("batch h w k", "n r s k", "batch h w n", "batch h w n r s k")
-        else:
-            layouts = ("batch k h w", "n k r s", "batch n h w", "batch n h w k r s")
-    a, b, out, order = ([loop for loop in layout.split() if sizes.get(loop, 1) > 1] for layout in layouts)
-    return Dispatch({loop: sizes[loop] for loop in order}, (a, b, out))
+def indexing_maps(op: Op) -> str:
+    names = {loop: f"d{place}" for place, loop in enumerate(op.loops)}
+    # IREE turns the strides of a GEMM into a slice.
+    in_image = names if op.is_contraction else names | {loop: f"{names[loop]} * {op.steps[loop]}" for loop in op.steps}
+    results = (
+        ", ".join(" + ".join(terms[loop] for loop in index) for index in operand)
+        for operand, terms in zip(op.operands, (in_image, names, names))
+    )
+    return ", ".join(f"affine_map<({', '.join(names.values())}) -> ({result})>" for result in results)
 
 
 def _why_dropped(problem: Problem, config: Config) -> str | None:
     """Cases where IREE's rewrites give an op that the matcher would miss, so its own heuristic would run unnoticed."""
-    loops = dispatch(problem).loops
-    if not {"w", "n", "k"} <= loops.keys() or ("r" in loops and "h" not in loops):
+    op = dispatched(problem)
+    if not {"w", "n"} <= op.loops.keys() or not op.side(REDUCTIONS) or not (op.is_contraction or "k" in op.loops):
         return "IREE drops dimensions of size 1, which leaves another kind of op"
-    if isinstance(problem, Gemm):
-        return None
-    if problem.groups > 1:
-        return "grouped convs are not matched"
-    if problem.stride > 1 and len({"r", "s"} & loops.keys()) == 1:
+    if not op.is_contraction and any(len(index) == 1 and index[0] in op.steps for index in op.operands[0]):
         return "a strided conv whose filter is one element wide or high is not matched"
-    if any(config.knobs.get(f"tile_{loop}", 1) > 1 for loop in ("batch", "h") if loop not in loops):
+    if any(config.knobs.get(f"tile_{loop}", 1) > 1 for loop in ("batch", "h") if loop not in op.loops):
         return "the config tiles a loop that IREE removes from this conv"
     return None
 
@@ -91,25 +62,24 @@ def _require_exportable(problem: Problem, config: Config, device: Device) -> Non
 
 
 def lowering(problem: Problem, config: Config) -> dict[str, list[int]]:
-    """The lists of a lowering config: one entry for each parallel loop, and one for all reductions together."""
-    knob, loops = config.knobs.get, dispatch(problem).loops
-    parallel, mn = [loop for loop in loops if loop not in _REDUCTIONS], config.knobs["mma_mn"]
-    tile = {
-        "g": 1,
-        "batch": knob("tile_batch", 1),
-        "h": knob("tile_h", 1),
-        "w": knob("tile_w", config.block_m),
-        "n": config.block_n,
-    }
-    across = {loop: knob(f"subgroups_{loop}", 1) for loop in ("batch", "h")}
-    across |= {"w": knob("subgroups_m", 1) * mn, "n": knob("subgroups_n", 1) * mn}
+    """The lists of a lowering config: one entry for each parallel loop, and one for each dimension of K."""
+    op, mn, depth = dispatched(problem), config.knobs["mma_mn"], config.knobs["mma_k"]
+    parallel = {loop: size for loop, size in op.loops.items() if loop not in REDUCTIONS}
+    tiles = tiles_of(config, problem.direction)
+    workgroup = [tiles[loop][0] for loop in parallel]
+    subgroup = [
+        0 if loop == "g" else tiles[loop][0] // tiles[loop][1] // (mn if loop in ("w", "n") else 1) for loop in parallel
+    ]
+    reduction = spread_k(op.depths, depth, config.block_k // depth)
+    reduction[0] *= config.block_k // depth // prod(reduction)  # what divides no dimension is padded
+    no_depth, whole = [0] * len(reduction), [*workgroup, *reduction[:-1], reduction[-1] * depth]
     lists = {
-        "workgroup": [*(tile[loop] for loop in parallel), 0],
-        "subgroup": [*(tile[loop] // across[loop] if loop != "g" else 0 for loop in parallel), 0],
-        "reduction": [*(0 for _ in parallel), config.block_k // config.knobs["mma_k"]],
+        "workgroup": workgroup + no_depth,
+        "subgroup": subgroup + no_depth,
+        "reduction": [0] * len(parallel) + reduction,
     }
-    if problem.bmnk[3] % config.block_k or any(loops[loop] % tile[loop] for loop in parallel):
-        lists["padding"] = [*lists["workgroup"][:-1], config.block_k]
+    if any(size % tile for size, tile in zip((*parallel.values(), *op.depths), whole)):
+        lists["padding"] = whole
     return lists
 
 
@@ -120,9 +90,9 @@ def instruction_name(problem: Problem, config: Config, device: Device) -> str:
 
 
 def _matcher(name: str, problem: Problem, config: Config, device: Device) -> str:
-    op, element, accumulator = dispatch(problem), mlir_type(problem.dtype), accumulator_type(problem.dtype)
-    kind, results = ("contraction", 4) if is_contraction(problem) else ("convolution", 8)
-    b, out = ([op.loops[loop] for loop in operand] for operand in op.operands[1:])
+    op, element, accumulator = dispatched(problem), mlir_type(problem.dtype), accumulator_type(problem.dtype)
+    kind, results = ("contraction", 4) if op.is_contraction else ("convolution", 8)
+    b, out = op.shape(1), op.shape(2)
     lists = ", ".join(f"{key} = {values}" for key, values in lowering(problem, config).items())
     return f"""\
   // {problem}: {config}
@@ -130,7 +100,7 @@ def _matcher(name: str, problem: Problem, config: Config, device: Device) -> str
       -> (!transform.any_op, !transform.any_param) {{
     %dims:{results} = transform.iree.match.{kind} %op,
       lhs_type = {element}, rhs_type = {element}, output_type = {accumulator},
-      indexing_maps = [{", ".join(op.maps(problem))}]
+      indexing_maps = [{indexing_maps(op)}]
       : !transform.any_op -> !transform.param<i64>
     %rhs = transform.get_operand %op[1] : (!transform.any_op) -> !transform.any_value
     transform.iree.match.cast_compatible_type %rhs = {tensor_type(b, problem.dtype)} : !transform.any_value
@@ -155,8 +125,8 @@ def tuning_spec(picks: Mapping[Problem, Config], device: Device) -> str:
     winners: dict[tuple[object, ...], tuple[Problem, Config]] = {}
     for problem, config in picks.items():
         _require_exportable(problem, config, device)
-        op = dispatch(problem)
-        key = (problem.dtype, *op.loops.values(), *op.maps(problem))
+        op = dispatched(problem)
+        key = (problem.dtype, *op.loops.values(), indexing_maps(op))
         first, its_config = winners.setdefault(key, (problem, config))
         if lowering(first, its_config) != lowering(problem, config):
             raise InputError(f"cannot export {problem}: IREE cannot tell it from {first}, which has another config")

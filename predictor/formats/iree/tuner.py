@@ -33,6 +33,11 @@ def import_iree_tuner(paths: Sequence[PathLike], device: Device, **operands: Any
 
 def _read(path: Path, operands: dict[str, Any]) -> list[tuple[Gemm, Config, float, Notes]]:
     table = read_table(path, [*_COLUMNS, "benchmark_time_us"])
+    if "knob_m" not in table.frame and any(column.startswith("solution_") for column in table.frame):
+        raise InputError(
+            f"{path} has solution_* columns, from a branch of the tuner that is not merged. They hold neither M, N "
+            "and K nor the instruction's shape: tune with the main branch, which writes knob_* columns"
+        )
     table.require([*_COLUMNS, "benchmark_time_us"])
 
     def candidate(cells: dict[str, Any]) -> tuple[Gemm, Config] | None:

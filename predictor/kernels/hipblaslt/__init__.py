@@ -12,7 +12,8 @@ from ...limits import Check
 from ...problem import Gemm, Problem, Signature
 from ...seeds.table import Heuristic
 from ..base import Kernel, element_bytes
-from .library import library_at, stock_pick
+from .library import library_at
+from .table import stock_pick
 
 
 class Hipblaslt(Kernel):
@@ -51,6 +52,6 @@ class Hipblaslt(Kernel):
     def propose(self, problem: Problem, device: Device, heuristic: Heuristic) -> Config:
         if heuristic == "seeds" or not isinstance(heuristic, str) or not isinstance(problem, Gemm):
             raise InputError(
-                "hipBLASLt's heuristic is its GridBased lookup: give the path of your library as the heuristic"
+                "hipBLASLt's heuristic is its stock lookup: give the path of your library as the heuristic"
             )
         return stock_pick(library_at(heuristic, device), problem)[2].config

@@ -1,4 +1,4 @@
-"""rocMLIR's GEMM and forward conv. Read from its source: nothing here was run against rocMLIR."""
+"""rocMLIR's GEMM and convs. Read from its source: nothing here was run against rocMLIR."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ... import dtypes
 from ...config import Config
 from ...device import Device
 from ...errors import InputError
 from ...files import read_toml
 from ...limits import Check
-from ...problem import Problem, Signature
+from ...problem import FORWARD, Problem, Signature
 from ...seeds.table import Heuristic
 from ..base import Candidates, Kernel, element_bytes
-from .perf_config import KNOBS, is_mfma, parse_perf_config
+from .perf_config import KNOBS, is_mfma, parse_perf_config, swaps_m_and_n
 
 
 @cache
@@ -25,7 +26,13 @@ def _default_lists() -> dict[str, Any]:
 
 class Rocmlir(Kernel):
     name = "rocmlir"
+    runs_any_conv = True
     knobs = KNOBS
+
+    def require(self, problem: Problem, device: Device) -> None:
+        super().require(problem, device)
+        if problem.direction != FORWARD and dtypes.BYTES[problem.dtype] == 1:
+            raise InputError(f"rocMLIR does not run {problem.direction} convs in {problem.dtype}, only forward ones")
 
     def runs(self, dtype: str, device: Device) -> bool:
         return device.is_amd and (dtype == "f32" or super().runs(dtype, device))
@@ -75,10 +82,8 @@ class Rocmlir(Kernel):
             raise InputError(
                 f"rocMLIR's default list for {signature.dtype} on {device} is not known here: pass a model"
             )
-        configs = (
-            parse_perf_config(f"v2:{entry},1,1,1", signature.op, device) for entry in _default_lists()[key].split()
-        )
-        return list(dict.fromkeys(configs))
+        entries, swapped = _default_lists()[key].split(), swaps_m_and_n(signature)
+        return list(dict.fromkeys(parse_perf_config(f"v2:{entry},1,1,1", swapped, device) for entry in entries))
 
     def costs(self, problem: Problem, device: Device, heuristic: Heuristic, candidates: Candidates) -> np.ndarray:
         """The untuned default: least padding, and then the order of the list."""

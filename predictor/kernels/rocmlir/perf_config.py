@@ -1,10 +1,11 @@
-"""rocMLIR's perfConfig strings, v2 to v4. For a conv its M is filters and ours is pixels, so the two are swapped."""
+"""rocMLIR's perfConfig strings, v2 to v4."""
 
 import re
 
 from ...config import Config
 from ...device import Device
 from ...errors import InputError
+from ...problem import BACKWARD_WEIGHTS, Problem, Signature
 
 KNOBS = (
     "wave_m",
@@ -38,12 +39,17 @@ def is_mfma(device: Device) -> bool:
     return device.arch.startswith("gfx9")
 
 
-def _oriented(values: dict[str, int], op: str) -> dict[str, int]:
-    other = {} if op == "gemm" else dict(_PAIRS) | {n: m for m, n in _PAIRS}
+def swaps_m_and_n(problem: Problem | Signature) -> bool:
+    """Where our M is a conv's pixels, rocMLIR has those as its N."""
+    return problem.op == "conv2d" and problem.direction != BACKWARD_WEIGHTS
+
+
+def _oriented(values: dict[str, int], swapped: bool) -> dict[str, int]:
+    other = dict(_PAIRS) | {n: m for m, n in _PAIRS} if swapped else {}
     return {other.get(name, name): value for name, value in values.items()}
 
 
-def parse_perf_config(text: str, op: str, device: Device) -> Config:
+def parse_perf_config(text: str, swapped: bool, device: Device) -> Config:
     match = re.fullmatch(r"v(\d):(\d{1,9}(?:,\d{1,9})*)", text.replace(" ", ""))
     numbers = [int(number) for number in match[2].split(",")] if match else []
     layouts = [names.split() for (version, _), names in _LAYOUTS.items() if match and version == int(match[1])]
@@ -63,7 +69,7 @@ def parse_perf_config(text: str, op: str, device: Device) -> Config:
     else:
         warps = (values["m"] // values["wave_m"]) * (values["n"] // values["wave_n"])
         values = _IMPLIED_WITH_MATRIX_UNIT | values
-    values = _oriented(_IMPLIED | values, op)
+    values = _oriented(_IMPLIED | values, swapped)
     values["direct_to_lds"], buffers = divmod(values["schedule"] - 1, 2)
     knobs = {name: values[name] for name in KNOBS if name in values}
     block_k = values["packs"] * values.get("kpack", 1)
@@ -77,11 +83,11 @@ def _derived_waves(values: dict[str, int], mn_per_xdl: int) -> dict[str, int]:
     return {"wave_m": values["m"] // m_waves, "wave_n": wave_n, "mn_per_xdl": mn_per_xdl}
 
 
-def format_perf_config(config: Config, op: str, device: Device, version: int = 4) -> str:
+def format_perf_config(config: Config, swapped: bool, device: Device, version: int = 4) -> str:
     has_matrix_unit = "thread_m" not in config.knobs
     version = version if has_matrix_unit else min(version, 3)  # v4 added nothing there
     own = {"m": config.block_m, "n": config.block_n, "split_k": config.split_k, "unused": 1}
-    values = _oriented(_IMPLIED | _IMPLIED_WITH_MATRIX_UNIT | own | dict(config.knobs), op)
+    values = _oriented(_IMPLIED | _IMPLIED_WITH_MATRIX_UNIT | own | dict(config.knobs), swapped)
     values["packs"] = config.block_k // values.get("kpack", 1)
     values["threads"] = config.num_warps * device.subgroup_size
     values["schedule"] = (config.num_stages or 1) + 2 * values.get("direct_to_lds", 0)
@@ -90,6 +96,6 @@ def format_perf_config(config: Config, op: str, device: Device, version: int = 4
     if missing := [name for name in names if name not in values]:
         raise InputError(f"{config} has no {missing[0]}, which a perfConfig needs")
     text = f"v{version}:" + ",".join(str(values[name]) for name in names)
-    if not config.as_dict().items() <= parse_perf_config(text, op, device).as_dict().items():
+    if not config.as_dict().items() <= parse_perf_config(text, swapped, device).as_dict().items():
         raise InputError(f"{config} cannot be written as a v{version} perfConfig")
     return text

@@ -81,14 +81,33 @@ def _padded_lds(side: int, block_k: int, k_major: bool, width: int, stages: int,
     return size + size // max(256, width * (block_k if k_major else side)) * (16 if k_major else 32)
 
 
-def shape_checks(signature: Signature, config: Config) -> Iterator[Check]:
-    """What any kernel around `tl.dot` must keep to."""
-    least_k = 32 if element_bytes(signature) == 1 else 16
+def _pipeline_lds(signature: Signature, config: Config, arch: str) -> int:
+    width, stages, sides = element_bytes(signature), config.num_stages or 1, (config.block_m, config.block_n)
+    if stages == 1:
+        return max(sides) * config.block_k * width
+    if arch in ("gfx950", "gfx1250"):
+        operands = zip(sides, _contiguous_dims(signature))
+        return sum(_padded_lds(side, config.block_k, dim == "k", width, stages, arch) for side, dim in operands)
+    return (stages - 1) * sum(sides) * config.block_k * width
+
+
+def _small_tile_lds(signature: Signature, config: Config, arch: str) -> int:
+    """A tile under the matrix instruction may be multiplied in float32 vectors, and change its layout through LDS."""
+    out_bytes = 2 if signature.dtype in ("f16", "fp8") else 4
+    output = config.block_m * config.block_n * out_bytes if config.block_k * element_bytes(signature) < 32 else 0
+    if arch.startswith("gfx9") and min(config.tile) < 16:
+        return max(output, max(config.block_m, config.block_n) * config.block_k * 4 + 1024 * (arch == "gfx950"))
+    return output
+
+
+def shape_checks(signature: Signature, config: Config, device: Device, least_side: int = 1) -> Iterator[Check]:
+    """What any kernel around `tl.dot` must keep to. It pads a small tile, but on NVIDIA not along K."""
+    least_k = 1 if device.is_amd else 32 if element_bytes(signature) == 1 else 16
     yield Check(
         "tile shape",
-        all(map(is_power_of_two, config.tile)) and min(config.tile) >= 16 and config.block_k >= least_k,
+        all(map(is_power_of_two, config.tile)) and min(config.tile[:2]) >= least_side and config.block_k >= least_k,
         "x".join(map(str, config.tile)),
-        f"powers of two, at least 16x16x{least_k}",
+        f"powers of two, at least {least_side}x{least_side}x{least_k}",
     )
     yield Check("subgroups", is_power_of_two(config.num_warps), str(config.num_warps), "a power of two")
 
@@ -105,21 +124,14 @@ class Triton(Kernel):
         return dtype == "f32" or super().runs(dtype, device)  # tl.dot falls back on vector arithmetic
 
     def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
-        return shape_checks(signature, config)
+        return shape_checks(signature, config, device)
 
     def shared_bytes(self, signature: Signature, config: Config, device: Device) -> int:
         """Fitted to real compiles; docs/limits.md says how well."""
+        if device.is_amd:
+            return max(need(signature, config, device.arch) for need in (_pipeline_lds, _small_tile_lds))
         width, stages = element_bytes(signature), config.num_stages or 1
         a, b = config.block_m * config.block_k * width, config.block_n * config.block_k * width
-        if device.is_amd:
-            if stages == 1:
-                return max(a, b)
-            if device.arch in ("gfx950", "gfx1250"):
-                operands = zip((config.block_m, config.block_n), _contiguous_dims(signature))
-                return sum(
-                    _padded_lds(side, config.block_k, dim == "k", width, stages, device.arch) for side, dim in operands
-                )
-            return (stages - 1) * (a + b)
         buffers = stages if _spans_warps(config, device) else max(stages - 1, 1)
         # An asynchronous copy moves at least four bytes, so a narrower unaligned operand is not pipelined.
         a_buffers, b_buffers = (buffers if aligned or width >= 4 else 1 for aligned in _aligned_operands(signature))
@@ -164,16 +176,20 @@ class Triton(Kernel):
                 continue
             tile = (block_m, block_n, row_bytes // width, warps)
             configs += [Config(*tile, stages) for stages in whole[row_bytes]]
-            if block_m <= 128 and block_n >= 32 and warps == (8 if (block_m, block_n) == (128, 256) else 4):
+            if device.is_amd:  # whose LDS suits a short pipeline
+                configs += [Config(*tile, 2, count) for count in SPLITS if row_bytes in split and block_m <= 128]
+            elif block_m <= 128 and block_n >= 32 and warps == (8 if (block_m, block_n) == (128, 256) else 4):
                 configs += [Config(*tile, *rest) for rest in product(split.get(row_bytes, ()), SPLITS)]
         return configs
 
     def seed_table(self, device: Device, heuristic: Heuristic) -> SeedTable:
         if heuristic != "seeds":
             return get_table(heuristic)
+        fitted = get_table("triton-nvidia")
         if not device.is_amd:
-            return get_table("triton-nvidia")
-        return replace(get_table(iree_table_name(device.arch)), round_to_power_of_two=True, count_batch=True)
+            return fitted
+        adaptations = {name: getattr(fitted, name) for name in ("round_to_power_of_two", "count_batch", "split_k_fill")}
+        return replace(get_table(iree_table_name(device.arch)), **adaptations)
 
     def propose(self, problem: Problem, device: Device, heuristic: Heuristic) -> Config:
         table = self.seed_table(device, heuristic)
@@ -181,7 +197,7 @@ class Triton(Kernel):
         bits = 8 * dtypes.BYTES[problem.dtype]
         trans_a = _contiguous_dims(problem.signature)[0] == "m"
         # IREE leaves the narrowest problems to another pipeline; tl.dot pads them to one instruction.
-        contraction = Contraction(problem.op, (max(m, 16),), (max(n, 16),), k, bits, trans_a, gemm.trans_b, batch)
+        contraction = Contraction(problem.op, (max(m, 16),), (max(n, 16),), (k,), bits, trans_a, gemm.trans_b, batch)
         instruction = Instruction(16, 32 if bits == 8 else 16)
         schedule = deduce(
             contraction, table, [instruction], device, device.peak_tflops(problem.dtype), device.shared_bytes

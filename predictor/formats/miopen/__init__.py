@@ -1,0 +1,1 @@
+"""MIOpen's perf-db: the winning kernels of its implicit-GEMM convs, with no times. Checked against its source only."""

@@ -1,0 +1,38 @@
+import json
+import tarfile
+
+import pytest
+from conftest import SHARED, needs_shared
+
+from predictor import Config, Gemm, check, get_device, load_dataset, predict
+from predictor.formats.triton.aiter import read_winners
+
+META = {"BLOCK_SIZE_M": 4, "BLOCK_SIZE_N": 16, "BLOCK_SIZE_K": 256, "num_warps": 2, "num_stages": 1, "kpack": 2}
+
+
+def test_only_buckets_with_a_shape_import(cli, tmp_path):
+    buckets = {"M_LEQ_8": META | {"NUM_KSPLIT": 7}, "any": META, "_note": "text"}
+    for name in ("gfx942-GEMM-A8W8-N=64-K=512", "gfx942-GEMM-A8W8", "gfx950-GEMM-A8W8-N=32-K=512"):
+        (tmp_path / f"{name}.json").write_text(json.dumps(buckets))
+    (tmp_path / "gfx942-GEMM-A16W16-N=1-K=1.json").write_text("{")
+    cli("import aiter {} --device mi300x --out {}", tmp_path, tmp_path / "a.parquet")
+    assert "N=1-K=1.json is truncated" in cli.stderr
+    dataset = load_dataset(tmp_path / "a.parquet")
+    assert [sweep.problem for sweep in dataset.sweeps] == [Gemm(8, 64, 512, dtype="fp8_e4m3fnuz", trans_b=True)]
+    assert dataset.configs == [Config(4, 16, 256, 2, 1, 7)]
+
+
+@pytest.mark.parametrize("name", ["mi210", "mi300x", "mi355x", "rx9070xt"])
+def test_a_deep_problem_with_few_tiles_fills_half_the_device(name):
+    config = predict(Gemm(144, 16, 7_000_000), name).config
+    assert -(-144 // config.block_m) * config.split_k >= get_device(name).units / 2
+
+
+@needs_shared
+@pytest.mark.parametrize(("arch", "count"), [("gfx942", 113), ("gfx950", 383), ("gfx1201", 254), ("gfx1250", 14)])
+def test_no_winner_is_rejected(tmp_path, arch, count):
+    with tarfile.open(SHARED / "aiter-triton-gemm" / "gemm-configs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    winners = read_winners([tmp_path], get_device(arch))
+    assert len(winners) == count
+    assert all(one.passed for winner in winners for one in check(*winner, arch))
