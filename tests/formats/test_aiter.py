@@ -5,7 +5,7 @@ import pytest
 from conftest import SHARED, needs_shared
 
 from predictor import Config, Gemm, check, get_device, load_dataset, predict
-from predictor.formats.triton.aiter import read_winners
+from predictor.formats.triton.aiter import import_aiter, read_winners
 
 META = {"BLOCK_SIZE_M": 4, "BLOCK_SIZE_N": 16, "BLOCK_SIZE_K": 256, "num_warps": 2, "num_stages": 1, "kpack": 2}
 
@@ -20,6 +20,14 @@ def test_only_buckets_with_a_shape_import(cli, tmp_path):
     dataset = load_dataset(tmp_path / "a.parquet")
     assert [sweep.problem for sweep in dataset.sweeps] == [Gemm(8, 64, 512, dtype="fp8_e4m3fnuz", trans_b=True)]
     assert dataset.configs == [Config(4, 16, 256, 2, 1, 7)]
+
+
+def test_each_of_a_problems_winners_has_an_equal_say(tmp_path):
+    for family, side in (("A8W8", 4), ("A8W8_BLOCKSCALE", 8)):
+        buckets = {"M_LEQ_8": META | {"BLOCK_SIZE_M": side}}
+        (tmp_path / f"gfx950-GEMM-{family}-N=64-K=512.json").write_text(json.dumps(buckets))
+    dataset = import_aiter([tmp_path], get_device("gfx950"))
+    assert dataset.labels.targets(dataset, *dataset.sweeps)[1] == pytest.approx([0.5, 0.5])
 
 
 @pytest.mark.parametrize("name", ["mi210", "mi300x", "mi355x", "rx9070xt"])

@@ -49,6 +49,13 @@ def test_a_list_is_ranked_untimed_and_picks_follow_m(small, caplog):
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
+def test_a_borrowed_model_of_winners_does_not_stop_the_timing(small):
+    fake, sweep = Replayed(small), largest(small)
+    assert rank(sweep.problem, "mi355x")[0].source == "model"
+    fake.call(fake.decorated(configs=list(map(as_triton, LISTED)), key=["N", "K"], device="mi355x"), sweep)
+    assert len({config for config, _ in fake.launched}) >= 3
+
+
 def test_a_persistent_kernel_gets_configs_that_fill_a_unit_alone(small):
     """Ours overlaps two programs of 3 stages on a unit. A program that is alone there needs a deeper pipeline."""
     shallow, deep = Config(128, 128, 64, 4, 3), Config(128, 128, 64, 4, 5)

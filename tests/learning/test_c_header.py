@@ -46,4 +46,4 @@ def test_thresholds_separate_their_neighbours(low, gap):
 
 
 def test_no_model_no_header(cli, tmp_path):
-    assert "no shipped model" in cli("export c --device mi300x --out {}", tmp_path / "a.h", status=2)
+    assert "no shipped model" in cli("export c --device mi210 --out {}", tmp_path / "a.h", status=2)

@@ -1,6 +1,8 @@
 import re
+from dataclasses import replace
 
-from predictor import Gemm, predict
+from predictor import Gemm, predict, rank
+from predictor.evaluation.seed_search import fit_seeds
 from predictor.seeds.table import get_table, table_names
 
 
@@ -17,3 +19,14 @@ def test_fit_seeds_gains_on_held_out_problems(cli, small_file, tmp_path):
     assert predict(problem, "h200", heuristic=tmp_path / "fitted.toml") != predict(
         problem, "h200", heuristic="iree-default"
     )
+
+
+def test_seeds_fit_winners_too(small):
+    winners = [sweep.only(sweep.configs == sweep.best) for sweep in small.sweeps[:30]]
+    dataset = replace(small, metadata=replace(small.metadata, winners_only=True), sweeps=winners)
+
+    def same_tiles(table):
+        picks = (rank(sweep.problem, "h200", top=1, heuristic=table)[0].config for sweep in winners)
+        return sum(pick.tile[:2] == small.configs[sweep.best].tile[:2] for pick, sweep in zip(picks, winners))
+
+    assert same_tiles(fit_seeds(dataset, "iree-default")) > same_tiles("iree-default")
