@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from predictor.seeds.schedule import ceil_div
+from predictor.problem import ceil_div
 
 Tensor = torch.Tensor
 SCALE_GROUP = 128

@@ -1,6 +1,5 @@
 """What is to be computed. Always row-major, as in PyTorch."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from math import gcd
 from numbers import Integral
@@ -15,12 +14,9 @@ FOLDS = 5
 TEST_FOLD = 0
 FORWARD, BACKWARD_DATA, BACKWARD_WEIGHTS = DIRECTIONS = ("forward", "backward_data", "backward_weights")
 # As MIOpen, rocMLIR and cuDNN abbreviate them.
-_DIRECTION_SPELLINGS = {"fwd": FORWARD, "fprop": FORWARD, "bwd": BACKWARD_DATA, "dgrad": BACKWARD_DATA} | {
-    "wrw": BACKWARD_WEIGHTS,
-    "wgrad": BACKWARD_WEIGHTS,
-}
+_ABBREVIATIONS = {FORWARD: "fwd fprop", BACKWARD_DATA: "bwd dgrad", BACKWARD_WEIGHTS: "wrw wgrad"}
+_DIRECTION_SPELLINGS = {word: direction for direction, words in _ABBREVIATIONS.items() for word in words.split()}
 PER_AXIS = ("stride", "dilation")  # one number, or a pair for the height and the width
-AXIS_COLUMNS = tuple(f"{name}_{axis}" for name in PER_AXIS for axis in "hw")
 
 
 class Signature(NamedTuple):
@@ -73,6 +69,10 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     return value
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def true_or_false(name: str, value: object) -> bool:
     if value not in (True, False):
         raise InputError(f"{name} must be True or False, not {value!r}")
@@ -121,11 +121,6 @@ class Gemm:
         return GemmView(self.batch, self.m, self.n, self.k, self.trans_a, self.trans_b, self.batch * self.m * self.k)
 
     @property
-    def columns(self) -> dict[str, object]:
-        """The problem as a row of a table."""
-        return {"dtype": self.dtype, "batch": self.batch} | vars(self)
-
-    @property
     def layout(self) -> str:
         return ("a.T" if self.trans_a else "a") + (" @ b.T" if self.trans_b else " @ b")
 
@@ -172,8 +167,10 @@ class Axis(NamedTuple):
         """Under a stride, backward data is several GEMMs that share out the taps: their count, pixels and most taps."""
         period = self.stride // gcd(self.stride, self.dilation)
         first = max(0, self.pad - self.dilation * (period - 1)) // self.stride
-        end = min(self.out_size - (-self.reach // self.stride), 1 - (-(self.pad + self.size - 1) // self.stride))
-        return min(period, self.taps), max(end - first, 1), -(-self.taps // period)
+        end = min(
+            self.out_size + ceil_div(self.reach, self.stride), ceil_div(self.pad + self.size - 1, self.stride) + 1
+        )
+        return min(period, self.taps), max(end - first, 1), ceil_div(self.taps, period)
 
 
 def _per_axis(name: str, value: object) -> int | tuple[int, int]:
@@ -190,7 +187,7 @@ def _pair(value: int | tuple[int, int]) -> tuple[int, int]:
     return value if isinstance(value, tuple) else (value, value)
 
 
-def direction_named(name: object) -> str:
+def _direction_named(name: object) -> str:
     word = "_".join(str(name).lower().replace("-", " ").split())
     if (direction := _DIRECTION_SPELLINGS.get(word, word)) not in DIRECTIONS:
         raise unknown("direction", name, DIRECTIONS)
@@ -226,7 +223,7 @@ class Conv2d:
         _normalize(self, _CONV_SIZES)
         values = self.__dict__
         values |= {name: _per_axis(name, values[name]) for name in PER_AXIS}
-        values |= {"layout": str(self.layout).strip().lower(), "direction": direction_named(self.direction)}
+        values |= {"layout": str(self.layout).strip().lower(), "direction": _direction_named(self.direction)}
         if self.layout not in ("nhwc", "nchw"):
             raise unknown("conv layout", self.layout, ("nhwc", "nchw"))
         if self.in_channels % self.groups or self.out_channels % self.groups:
@@ -288,11 +285,6 @@ class Conv2d:
         return GemmView(*sizes, is_nchw, False, gradients, taps_h * taps_w, stride, rows, columns)
 
     @property
-    def columns(self) -> dict[str, object]:
-        """The problem as a row of a table that holds no other."""
-        return table_rows([self])[0]
-
-    @property
     def signature(self) -> Signature:
         n, k = self.out_channels // self.groups, self.in_channels // self.groups
         layout = self.layout + (", grouped" if self.groups > 1 else "")
@@ -324,38 +316,6 @@ _CONV_SIZES = tuple(field.name for field in fields(Conv2d) if field.type is int)
 
 Problem = Gemm | Conv2d
 OPS: dict[str, type[Problem]] = {Gemm.op: Gemm, Conv2d.op: Conv2d}
-
-
-def table_rows(problems: Sequence[Problem]) -> list[dict[str, object]]:
-    """Problems as the rows of one table. It has `direction`, or a column for each axis, only if a conv needs that."""
-    convs = [problem for problem in problems if isinstance(problem, Conv2d)]
-    by_axis = [name for name in PER_AXIS if any(isinstance(getattr(conv, name), tuple) for conv in convs)]
-    has_direction = any(conv.direction != FORWARD for conv in convs)
-
-    def row(conv: Conv2d) -> dict[str, object]:
-        cells: dict[str, object] = {"dtype": conv.dtype}
-        for name, value in vars(conv).items():
-            if name in by_axis:
-                cells[f"{name}_h"], cells[f"{name}_w"] = _pair(value)
-            elif name != "direction" or has_direction:
-                cells[name] = value
-        return cells
-
-    return [row(problem) if isinstance(problem, Conv2d) else problem.columns for problem in problems]
-
-
-def with_axes_joined(values: dict[str, Any]) -> dict[str, Any]:
-    """A conv's fields, from columns or flags where `stride_h` and `stride_w` may stand in for `stride`."""
-    joined = {name: value for name, value in values.items() if name not in AXIS_COLUMNS}
-    for name in PER_AXIS:
-        given = [values[column] for column in (f"{name}_h", f"{name}_w") if column in values]
-        if len(given) == 1:
-            raise InputError(f"give both {name}_h and {name}_w, or {name} for the two")
-        if given and any(one != values.get(name, one) for one in given):
-            raise InputError(f"{name} is {values[name]}, but {name}_h and {name}_w are {given[0]} and {given[1]}")
-        if given:
-            joined[name] = tuple(given)
-    return joined
 
 
 def group_hash(sizes: tuple[Any, ...]) -> int:

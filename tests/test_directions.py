@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 import pytest
+from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -88,3 +89,10 @@ def test_a_stored_knob_may_be_called_direction(small, tmp_path):
     own = replace(small, metadata=replace(small.metadata, kernel="mine"), configs=configs, sweeps=small.sweeps[:2])
     save_dataset(own, tmp_path / "a.parquet")
     assert load_dataset(tmp_path / "a.parquet").configs[0].knobs == {"DIRECTION": 1, "stride_h": 2}
+
+
+def test_a_knob_may_not_take_a_column_that_the_problems_need(tmp_path):
+    dataset = load_dataset(ROOT / "tests" / "stored" / "format-3.parquet")
+    configs = [replace(config, knobs={"DIRECTION": 1}) for config in dataset.configs]
+    with pytest.raises(InputError, match="the knob DIRECTION has the name"):
+        save_dataset(replace(dataset, configs=configs), tmp_path / "a.parquet")

@@ -16,7 +16,7 @@ from predictor import Conv2d, Gemm, load_dataset, rank, train
 STORED = Path(__file__).with_name("stored")
 # From the bottom up. A module may import from its own layer and those before it.
 LAYERS = [
-    "errors frozen files dtypes problem config device limits",
+    "errors frozen files dtypes problem columns config device limits",
     "seeds",
     "kernels",
     "model",

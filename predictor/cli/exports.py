@@ -3,7 +3,8 @@
 import argparse
 import logging
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from ..config import Config
 from ..device import Device, get_device
@@ -15,6 +16,7 @@ from ..ranking import rank
 from . import options as shared
 from .output import add_format, print_rows
 
+OneOp = TypeVar("OneOp", Gemm, Conv2d)
 log = logging.getLogger(__name__)
 
 
@@ -79,32 +81,38 @@ def _export(options: argparse.Namespace) -> None:
     log.info("wrote %s: %s", options.out, note)
 
 
-def _picks(options: argparse.Namespace, device: Device, kernel: str) -> tuple[dict[Problem, Config], str]:
-    from ..formats.shapes import read_shapes
-
+def _picks(
+    problems: Iterable[Problem], options: argparse.Namespace, device: Device, kernel: str
+) -> tuple[dict[Problem, Config], str]:
     picks = {
         problem: rank(problem, device, top=1, kernel=kernel, model=options.model, heuristic=options.heuristic)[0]
-        for problem in read_shapes(options.shapes, device)
+        for problem in problems
     }
     sources = Counter(pick.source for pick in picks.values())
     note = ", ".join(f"{count} picks from the {source}" for source, count in sources.items())
     return {problem: pick.config for problem, pick in picks.items()}, note
 
 
-def _gemms(options: argparse.Namespace, device: Device) -> list[Gemm]:
+def _only(kind: type[OneOp], options: argparse.Namespace, device: Device, otherwise: str) -> list[OneOp]:
+    """The shapes, for a tool that takes one op. `otherwise` says what else the file has."""
     from ..formats.shapes import read_shapes
 
     problems = read_shapes(options.shapes, device)
-    if len(gemms := [problem for problem in problems if isinstance(problem, Gemm)]) < len(problems):
-        raise InputError(f"{options.shapes} has convs, and hipBLASLt runs only GEMMs")
-    return gemms
+    if len(taken := [problem for problem in problems if isinstance(problem, kind)]) < len(problems):
+        raise InputError(f"{options.shapes} has {otherwise}")
+    return taken
+
+
+def _gemms(options: argparse.Namespace, device: Device) -> list[Gemm]:
+    return _only(Gemm, options, device, "convs, and hipBLASLt runs only GEMMs")
 
 
 def _iree(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A tuning spec, for iree-compile --iree-codegen-tuning-spec-path."""
     from ..formats.iree.spec import tuning_spec
+    from ..formats.shapes import read_shapes
 
-    picks, note = _picks(options, device, "iree")
+    picks, note = _picks(read_shapes(options.shapes, device), options, device, "iree")
     if any(problem.direction == BACKWARD_WEIGHTS for problem in picks):
         note += ". A backward_weights conv keeps IREE's own pick if split reduction, which BOO turns on, cuts its K"
     return tuning_spec(picks, device), note
@@ -112,11 +120,11 @@ def _iree(options: argparse.Namespace, device: Device) -> tuple[str, str]:
 
 def _rocmlir(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A rocMLIR tuning database. Checked against its source only."""
-    from ..formats.command_lines import has_command_lines, read_command_lines
     from ..formats.rocmlir import arch_names, tuning_database
+    from ..formats.shapes import read_shapes_as_written
 
-    picks, note = _picks(options, device, "rocmlir")
-    lines = read_command_lines(options.shapes, device) if has_command_lines(options.shapes) else ()
+    lines = read_shapes_as_written(options.shapes, device)
+    picks, note = _picks((problem for problem, _ in lines), options, device, "rocmlir")
     archs = arch_names(options.device, device)
     text = tuning_database(picks, lines, archs, device, options.chiplets, options.perf_config_version)
     return text, f"{note}. The format is checked against rocMLIR's source only"
@@ -138,11 +146,8 @@ def _hipblaslt(options: argparse.Namespace, device: Device) -> tuple[str, str]:
 def _miopen(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A user's perf-db, a .udb.txt file. Checked against MIOpen's source only."""
     from ..formats.miopen.database import read_winners, user_database
-    from ..formats.shapes import read_shapes
 
-    problems = dict.fromkeys(read_shapes(options.shapes, device))
-    if len(convs := [problem for problem in problems if isinstance(problem, Conv2d)]) < len(problems):
-        raise InputError(f"{options.shapes} has GEMMs, and MIOpen's perf-db holds only convs")
+    convs = dict.fromkeys(_only(Conv2d, options, device, "GEMMs, and MIOpen's perf-db holds only convs"))
     text = user_database(convs, read_winners([options.library], device), device, options.model)
     return text, f"{len(text.splitlines())} entries. The format is checked against MIOpen's source only"
 

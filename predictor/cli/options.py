@@ -7,17 +7,15 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
+from ..columns import COLUMN_TYPES, with_axes_joined
 from ..device import Device, get_device
 from ..errors import InputError
 from ..kernels import BUILT_IN
 from ..kernels.hipblaslt.problem_type import SCALES
-from ..problem import AXIS_COLUMNS, DIRECTIONS, Conv2d, Gemm, Problem, with_axes_joined
+from ..problem import DIRECTIONS, Conv2d, Gemm, Problem
 from ..seeds.table import table_names
 
 log = logging.getLogger(__name__)
-_PROBLEM_FLAGS = {  # with their types
-    field.name: field.type if field.type in (bool, str) else int for kind in (Gemm, Conv2d) for field in fields(kind)
-} | dict.fromkeys(AXIS_COLUMNS, int)
 _METAVARS = {"direction": "|".join(DIRECTIONS)}
 
 
@@ -66,16 +64,16 @@ def add_picker(parser: argparse.ArgumentParser) -> None:
 
 def add_problem(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("one problem", "a GEMM (--m, --n, --k) or a conv (--in-h, --in-w, ...)")
-    for name, kind in _PROBLEM_FLAGS.items():
+    for name, kind in COLUMN_TYPES.items():
         if kind is bool:
             group.add_argument(flag(name), action="store_true", default=None)
         else:
             names = [flag(name), f"-{name}"] if len(name) == 1 else [flag(name)]
-            group.add_argument(*names, type=kind, metavar=_METAVARS.get(name, "N" if kind is int else "NAME"))  # type: ignore[arg-type]
+            group.add_argument(*names, type=kind, metavar=_METAVARS.get(name, "N" if kind is int else "NAME"))
 
 
 def problem_options(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in _PROBLEM_FLAGS if (value := getattr(options, name)) is not None}
+    return {name: value for name in COLUMN_TYPES if (value := getattr(options, name)) is not None}
 
 
 def read_problem(options: argparse.Namespace) -> Problem:

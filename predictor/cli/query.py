@@ -10,6 +10,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from ..columns import table_rows
 from ..config import FIELDS, VENDOR, Config
 from ..device import Device, get_device, known_devices
 from ..errors import InputError
@@ -19,7 +20,7 @@ from ..kernels.tiling import MEMORY_LATENCY_US
 from ..kernels.tma import Tma
 from ..limits import Usage
 from ..model.file import opened, shipped_folder
-from ..problem import Problem, table_rows
+from ..problem import Problem
 from ..ranking import Prediction, check, choose_kernel, rank
 from . import options as shared
 from .explain import quantities, removed

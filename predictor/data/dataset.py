@@ -9,10 +9,11 @@ from math import nan
 import numpy as np
 import pandas as pd
 
+from ..columns import table_rows
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
-from ..problem import FOLDS, TEST_FOLD, Problem, group_hash, table_rows
+from ..problem import FOLDS, TEST_FOLD, Problem, group_hash
 from .labels import TIMINGS, WINNERS, Timings, Winners
 
 

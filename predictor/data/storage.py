@@ -15,13 +15,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..columns import AXIS_COLUMNS
 from ..config import FIELDS, Config
 from ..device import Device, DeviceLike, get_device, known_devices
 from ..errors import InputError, require_type
 from ..files import PathLike, replacing, require_path
 from ..kernels import get_kernel
 from ..kernels.auto import OURS, Auto
-from ..problem import AXIS_COLUMNS, Problem, table_rows
+from ..problem import Problem
 from .dataset import Dataset, DatasetBuilder, Metadata, Notes
 from .joining import join
 from .journal import journal_of, read_entries
@@ -31,6 +32,7 @@ FORMAT_VERSION = 3
 _METADATA_KEY = b"tile_predictor"
 _OPTIONAL = ("device", "workload", "vendor_time_us", "baseline_time_us", "origin", "skipped", "launches", "peers_timed")
 _COLUMNS = (*PROBLEM_COLUMNS, *FIELDS, "time_us", *_OPTIONAL)
+_ONLY_IF_NEEDED = ("direction", *AXIS_COLUMNS)  # so a knob may have such a name where no problem needs the column
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +150,6 @@ def _add_rows(
         codes, values = table.distinct([column], lambda cells: boolean(column, cells.get(column, False)))
         return np.array(values)[codes]
 
-    # A knob may be called `direction` or `stride_h` where the problems have no use for that column.
     problem_columns = [column for column in PROBLEM_COLUMNS if column not in map(column_name, knobs)]
     sweep_codes, sweeps = table.distinct(
         ["device", *problem_columns], lambda cells: (device_of(cells.get("device")), make_problem(kind, cells))
@@ -165,8 +166,9 @@ def _add_rows(
 
 
 def save_dataset(dataset: Dataset, path: PathLike) -> None:
-    written = table_rows([sweep.problem for sweep in dataset.sweeps])[0]
-    taken = {*_COLUMNS} - {"direction", *AXIS_COLUMNS} | {*written}
+    frame, reserved = dataset.to_frame(), set(_COLUMNS) - set(_ONLY_IF_NEEDED)
+    names = [column_name(column) for column in frame.columns]
+    taken = reserved | {name for name in _ONLY_IF_NEEDED if names.count(name) > 1}
     if clash := [knob for knob in dataset.knobs if column_name(knob) in taken]:
         raise InputError(f"the knob {clash[0]} has the name of one of a dataset's own columns: rename it")
     # A device of the user's may have the name of a built-in one.
@@ -178,7 +180,7 @@ def save_dataset(dataset: Dataset, path: PathLike) -> None:
         "devices": {name: asdict(device) for device, name in dataset.devices.items() if built_in.get(device) != name},
     }
     # With one thread, since a recording is also saved at exit, when none can start.
-    table = pa.Table.from_pandas(dataset.to_frame(), preserve_index=False, nthreads=1)
+    table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
     with replacing(path) as scratch:
         pq.write_table(
             table.replace_schema_metadata({_METADATA_KEY: json.dumps(metadata)}), scratch, compression="zstd"

@@ -14,14 +14,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..columns import AXIS_COLUMNS, COLUMN_TYPES, with_axes_joined
 from ..errors import InputError
 from ..files import PathLike, check_size
-from ..problem import AXIS_COLUMNS, PER_AXIS, Conv2d, Gemm, Problem, with_axes_joined
+from ..problem import Conv2d, Gemm, Problem
 
 T = TypeVar("T")
 MAX_ROWS = 50_000_000
 HEADER_SEARCH_LINES = 50
-PROBLEM_COLUMNS = [*dict.fromkeys(field.name for kind in (Gemm, Conv2d) for field in fields(kind)), *AXIS_COLUMNS]
+PROBLEM_COLUMNS = list(COLUMN_TYPES)
 
 
 def column_name(text: str) -> str:
@@ -198,7 +199,7 @@ def make_problem(kind: type[Problem], cells: dict[str, Any]) -> Problem:
     }
     for field in fields(kind):
         if field.name in cells:
-            parse = integer if field.name in PER_AXIS else {int: integer, bool: boolean}.get(field.type)  # type: ignore[arg-type]
+            parse = {int: integer, bool: boolean}.get(COLUMN_TYPES[field.name])
             values[field.name] = parse(field.name, cells[field.name]) if parse else str(cells[field.name])
         elif field.default is MISSING:
             raise InputError(f"{field.name} is empty")

@@ -65,7 +65,7 @@ def is_command_line(line: str) -> bool:
 
 def has_command_lines(path: PathLike) -> bool:
     check_size(path)
-    return not is_parquet(path) and (_is_log(path) or any(is_command_line(one) for _, one in islice(_entries(path), 1)))
+    return not is_parquet(path) and (any(is_command_line(one) for _, one in islice(_entries(path), 1)) or _is_log(path))
 
 
 def _is_log(path: PathLike) -> bool:

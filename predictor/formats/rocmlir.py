@@ -166,7 +166,7 @@ def _test_vectors(problem: Problem, lines: Sequence[str]) -> list[str]:
     """The texts that rocMLIR may look the problem up by: the user's own, the compiler's, and perfRunner's for fp8."""
     texts = []
     for line in lines:
-        if "MIOpenDriver" not in line and len(parse_problems(line, None)) == 1:
+        if line and "MIOpenDriver" not in line and len(parse_problems(line, None)) == 1:
             texts.append(" ".join(line.split()))
     texts.append(problem_string(problem))
     return [*texts, *(re.sub(r"(fp8|bf8)_\1", r"\1", text) for text in texts)]

@@ -25,9 +25,8 @@ from ..kernels.base import Candidates, Kernel, remembered_candidates
 from ..kernels.tiling import Facts
 from ..kernels.tma import Tma, obstacle
 from ..model.file import opened
-from ..problem import Gemm, Signature
+from ..problem import Gemm, Signature, ceil_div
 from ..ranking import choose_model, rank
-from ..seeds.schedule import ceil_div
 from .options import Arguments, Meta, Options
 from .reading import Reading, find_sizes, read_gemm
 from .runtime import device_of

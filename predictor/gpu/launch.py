@@ -12,8 +12,7 @@ from ..device import Device
 from ..errors import InputError
 from ..kernels.base import require_plain
 from ..kernels.tma import Tma, described_as
-from ..problem import Conv2d, Gemm, Problem
-from ..seeds.schedule import ceil_div
+from ..problem import Conv2d, Gemm, Problem, ceil_div
 from . import kernels, tma_kernels
 from .shapes import contiguous_strides
 

@@ -59,4 +59,5 @@ def _left_over(size: Value, step: Value) -> Value:
 
 
 def _lowest_bit(taps: Value) -> Value:
+    """The largest power of two, up to 4, that divides them."""
     return np.where(_left_over(taps, 4) == 0, 4, np.where(_left_over(taps, 2) == 0, 2, 1))

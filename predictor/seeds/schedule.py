@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..device import Device
+from ..problem import ceil_div
 from .table import Seed, SeedTable
 
 CUTOFFS_WITHOUT_CHIP = (1, 1000, 7000)
@@ -64,10 +65,6 @@ class Schedule:
     @property
     def subgroups(self) -> int:
         return prod(self.m.subgroups) * prod(self.n.subgroups)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def deduce(

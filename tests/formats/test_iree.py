@@ -203,7 +203,7 @@ def other_seeds(tmp_path):
 def test_exported_specs_compile_and_take_effect(target, other_seeds, tmp_path):
     random, device = Random(target), get_device(target)
     problems = [Gemm(1000, 300, 77, dtype="f16"), Gemm(3, 512, 100, trans_b=True)]
-    problems += [make(random, device) for make in [random_gemm] * 6 + [random_conv] * 3 + [rewritten_conv] * 6]
+    problems += [make(random, device) for make in [random_gemm] * 6 + [random_conv] * 3 + [rewritten_conv] * 12]
     training = (training_conv(random, device) for _ in range(100))
     problems += [conv for conv in training if conv.batch > 1 and (conv.filter_h == 1) == (conv.filter_w == 1)][:12]
     picks = {problem: predict(problem, device, kernel="iree", heuristic=other_seeds).config for problem in problems}

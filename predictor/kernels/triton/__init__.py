@@ -13,8 +13,8 @@ from ... import dtypes
 from ...config import Config
 from ...device import Device
 from ...limits import Check, accumulators_per_lane, is_power_of_two
-from ...problem import Problem, Signature
-from ...seeds.schedule import Contraction, Instruction, ceil_div, deduce
+from ...problem import Problem, Signature, ceil_div
+from ...seeds.schedule import Contraction, Instruction, deduce
 from ...seeds.table import Heuristic, SeedTable, get_table, iree_table_name
 from ..base import Kernel, element_bytes
 from ..tiling import Estimate, Facts, Tiles, Tiling, Value
