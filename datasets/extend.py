@@ -27,16 +27,16 @@ from predictor.device import Device
 from predictor.kernels import get_kernel
 from predictor.kernels.base import space_candidates
 from predictor.kernels.tma import obstacle
-from predictor.problem import Problem
+from predictor.problem import Problem, Signature
 
 HERE = Path(__file__).parent / "sm_90"
 Workloads = dict[Problem, str]
 
 
-def swept(device: Device, kernel: str) -> Workloads:
+def swept(device: Device, kernel: str, folder: str) -> Workloads:
     """Read from the problems' columns alone, which is quick."""
     found: Workloads = {}
-    for path in sorted(HERE.glob(f"{device.name}-*.parquet")):
+    for path in [path for place in (HERE, Path(folder)) for path in sorted(place.glob(f"{device.name}-*.parquet"))]:
         if ("-tma-" in path.name) == (kernel == "triton-tma") and "repeat" not in path.name:
             kind = Gemm if "gemm" in path.name else Conv2d
             columns = [name for name in pq.read_schema(path).names if name in (*kind.__dataclass_fields__, "workload")]
@@ -62,7 +62,8 @@ def _extremes(random: Random) -> Iterator[Problem]:
 def classic_parts(known: Workloads) -> dict[str, Workloads]:
     def like(op: str, layout: str, count: int, **changes: object) -> Workloads:
         """Other dtypes and layouts of measured sizes."""
-        plain = [p for p in known if p.signature == (op, "f16", layout, "", "") and _macs(p) <= 1.5e11]
+        plain = [p for p in known if p.signature == Signature(op, "f16", layout, "") and p.macs <= 1.5e11]
+        plain = [p for p in plain if layout != "a @ b.T" or (p.bmnk[0] < 256 and p.bmnk[1] < 65536)]
         return {replace(p, **changes): known[p] for p in Random(str(changes)).sample(plain, count)}
 
     extremes, convs = _extremes(Random(0)), mix("conv2d-unaligned", 2500, seed=1)
@@ -74,11 +75,6 @@ def classic_parts(known: Workloads) -> dict[str, Workloads]:
         "conv-tf32": like("conv2d", "nhwc", 200, dtype="tf32", out_dtype=""),
         "conv-n": {p: "random" for p in convs if p.signature.unaligned == "n"},
     }
-
-
-def _macs(problem: Problem) -> int:
-    batch, m, n, k = problem.bmnk
-    return batch * m * n * k
 
 
 TMA_PARTS: dict[str, Callable[[Problem], bool]] = {
@@ -95,9 +91,9 @@ TMA_PARTS: dict[str, Callable[[Problem], bool]] = {
 }
 
 
-def queues(device: Device, names: list[str]) -> dict[str, tuple[str, deque[tuple[Problem, str]]]]:
+def queues(device: Device, names: list[str], folder: str) -> dict[str, tuple[str, deque[tuple[Problem, str]]]]:
     """For each part, its kernel and what is left of its problems. Layers of public models tend to come first."""
-    classic, tma = swept(device, "triton"), swept(device, "triton-tma")
+    classic, tma = swept(device, "triton", folder), swept(device, "triton-tma", folder)
     new = classic_parts(classic) if set(names) - TMA_PARTS.keys() else {}
     everything = classic | {p: workload for name in names for p, workload in new.get(name, {}).items()}
     found = {}
@@ -117,7 +113,7 @@ def sweep(folder: str, *shares: str) -> None:
 
     seconds = {name: float(value) for name, value in (share.split("=") for share in shares)}
     deadline, bench = time.monotonic() + seconds.pop("all"), GpuBench()
-    parts, device = queues(bench.device, list(seconds)), bench.device
+    parts, device = queues(bench.device, list(seconds), folder), bench.device
     compiles = defaultdict(list)
     for name, (kernel, queue) in parts.items():
         ours, seen = get_kernel(kernel), set()
@@ -149,14 +145,14 @@ def sweep(folder: str, *shares: str) -> None:
         for name, (_, queue) in parts.items():
             print(f"{name}: {counts[name]} problems in {spent[name]:.0f} s, {len(queue)} left")
         for (kernel, op), builder in builders.items():
-            path = Path(folder, f"{device.name}-{'tma-' * (kernel == 'triton-tma')}{op}-new.parquet")
+            path = Path(folder, f"{device.name}-{'tma-' * (kernel == 'triton-tma')}{op}-new{time.time():.0f}.parquet")
             save_dataset(builder.build(Metadata(kernel, bench.compiler)), path)
         bench.close()
 
 
 def merge(folder: str) -> None:
-    for new in Path(folder).glob("*-new.parquet"):
-        path = HERE / new.name.replace("-new", "" if "-tma-" in new.name else "-more")
+    for new in Path(folder).glob("*-new*.parquet"):
+        path = HERE / (new.name.split("-new")[0] + (".parquet" if "-tma-" in new.name else "-more.parquet"))
         save_dataset(dataset := load_dataset(*filter(Path.exists, (path, new))), path)
         print(f"{path.name}: {dataset.summary()}")
 
