@@ -12,7 +12,7 @@ demo: .venv/.installed
 	$(BIN)/predictor predict --device h200 --model out/demo.model --m 32 --n 4096 --k 4096 --trans-b --top 3
 	$(BIN)/predictor evaluate $(DATA)/h200-gemm.parquet --out out/demo
 
-test: .venv/.installed-test .venv/.installed-oracles .venv/.installed-triton-3.6
+test: .venv/.installed-test .venv/.installed-oracles .venv/.installed-triton-3.6 .venv/.installed-torch-2.11
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: .venv/.installed-lint
@@ -54,6 +54,12 @@ amd-models: .venv/.installed
 # The oldest Triton that we support, which the bundled timings were made with. Tests put it first on the path.
 .venv/.installed-triton-3.6: | .venv/.installed
 	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/triton-3.6 triton==3.6.0
+	touch $@
+
+# And the oldest PyTorch. Its own Triton goes, so that a test can choose between the two that we have.
+.venv/.installed-torch-2.11: | .venv/.installed
+	$(BIN)/pip install --quiet --no-compile --upgrade --target .venv/torch-2.11 torch==2.11.0
+	rm -r .venv/torch-2.11/triton*
 	touch $@
 
 .venv/.installed-%: .venv/.installed

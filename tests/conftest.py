@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -14,9 +16,20 @@ settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "datasets" / "sm_90"
+OLD_TRITON, OLD_TORCH = ROOT / ".venv" / "triton-3.6", ROOT / ".venv" / "torch-2.11"
 SHARED = Path(os.environ.get("TILE_PREDICTOR_AMD_DATA", ROOT.parent / "shared" / "amd-data"))
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs AMD's tuning files: set TILE_PREDICTOR_AMD_DATA")
 CONFIG_COLUMNS = ["block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k"]
+
+
+def python(*arguments, **variables):
+    """Run another interpreter, whose Triton compiles, and return what it printed."""
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT, env=environment | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 @pytest.fixture(scope="session")

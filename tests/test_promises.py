@@ -24,6 +24,7 @@ LAYERS = [
     "data",
     "formats",
     "collection gpu",
+    "backend",
     "learning",
     "evaluation",
     "cli __init__ __main__",
@@ -97,4 +98,7 @@ def test_imports_point_toward_the_vocabulary():
                 assert all(level[one] <= level[parts[0]] for one in targets if one != "__version__"), (path, targets)
             elif isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
                 modules = [getattr(node, "module", None) or alias.name for alias in node.names]
-                assert parts[0] == "gpu" or not {name.partition(".")[0] for name in modules} & {"torch", "triton"}, path
+                assert parts[0] in ("gpu", "backend") or not {name.partition(".")[0] for name in modules} & {
+                    "torch",
+                    "triton",
+                }, path

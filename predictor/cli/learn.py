@@ -85,7 +85,7 @@ def _load(options: argparse.Namespace) -> "Dataset":
 def _training(options: argparse.Namespace, dataset: "Dataset") -> dict[str, Any]:
     base = options.base
     if base == "shipped":
-        kernel = dataset.metadata.kernel if dataset.metadata.kernel in ("triton-tma", "auto") else "triton"
+        kernel = dataset.metadata.kernel if dataset.metadata.kernel in ("triton-tma", "auto", "inductor") else "triton"
         base = shipped_models("sm_90", kernel, dataset.sweeps[0].problem.op)[0]
     settings = {name: getattr(options, name) for name in ("seed", "quick", "max_configs")}
     return settings | {"base": opened(base), "progress": True}

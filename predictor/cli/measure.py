@@ -8,7 +8,7 @@ from typing import Any
 from ..collection.mixes import MIXES, mix
 from ..device import get_device
 from ..errors import InputError
-from ..kernels.auto import OURS
+from ..kernels import LAUNCHABLE
 from ..model.file import load_model
 from . import options as shared
 
@@ -18,7 +18,7 @@ def add_commands(commands: Any) -> None:
     what = parser.add_mutually_exclusive_group()
     what.add_argument("--shapes", metavar="FILE")
     what.add_argument("--mix", choices=MIXES, default="gemm", help="built-in random problems (default: gemm)")
-    parser.add_argument("--kernel", choices=OURS, default="triton", help="(default: triton)")
+    parser.add_argument("--kernel", choices=LAUNCHABLE, default="triton", help="(default: triton)")
     parser.add_argument("--count", type=shared.count, default=500, help="problems of the mix")
     parser.add_argument("--seed", type=int, default=0, help="of the mix")
     parser.add_argument("--budget", type=float, default=math.inf, metavar="SECONDS", help="start no problem after this")

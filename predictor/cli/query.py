@@ -14,8 +14,9 @@ from ..columns import table_rows
 from ..config import FIELDS, VENDOR, Config
 from ..device import Device, get_device, known_devices
 from ..errors import InputError
-from ..kernels import get_kernel
-from ..kernels.auto import OURS, Auto, runner
+from ..kernels import LAUNCHABLE, get_kernel
+from ..kernels.auto import Auto, runner
+from ..kernels.inductor import Inductor, template_name
 from ..kernels.tiling import MEMORY_LATENCY_US
 from ..kernels.tma import Tma
 from ..limits import Usage
@@ -124,6 +125,9 @@ def _row(problem_columns: Mapping[str, Any], place: int, pick: Prediction, kerne
     if kernel == Auto.name:  # the vendor's library chooses its own tile
         row["runs"] = runner(pick.config)
         config = {name: None if pick.config == VENDOR else config.get(name, 0) for name in (*FIELDS, *Tma.knobs)}
+    elif kernel == Inductor.name:
+        row["runs"] = template_name(pick.config)
+        config = {name: None if pick.config == VENDOR else config[name] for name in FIELDS if name != "split_k"}
     row |= config | {"source": pick.source}
     if style == "json":
         row |= {name: getattr(pick, name) for name in ("device", "reason", "extrapolated", "efficiency")}
@@ -165,8 +169,10 @@ def _overlap(kernel: str, problem: Problem, config: Config, device: Device) -> s
 def _compile(kernel: str, problem: Problem, config: Config, device: Device) -> Usage:
     if kernel == "iree":
         return import_module("predictor.formats.iree.compiler").usage(problem, config, device)
-    if kernel not in OURS:
-        raise InputError("--compile works for the triton, triton-tma and iree kernels")
+    if kernel not in LAUNCHABLE:
+        raise InputError(f"--compile works for the kernels {', '.join(LAUNCHABLE)} and iree")
+    if config == VENDOR:
+        raise InputError("the vendor library has nothing to compile")
     try:
         compiler = import_module("predictor.gpu.cross_compile")
     except ModuleNotFoundError as error:

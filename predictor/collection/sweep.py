@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..config import Config
+from ..config import VENDOR, Config
 from ..device import Device
 from ..kernels import get_kernel
 from ..kernels.base import Kernel, space_candidates
@@ -65,13 +65,15 @@ def plan(
     ours, random = get_kernel(kernel), _random(problem)
     ours.require(problem, device)
     facts, space = Facts.of(problem, device), space_candidates(ours, ours.signature(problem), device)
-    rows = np.flatnonzero(ours.suits(facts, space.tiles))
+    # The vendor library is timed in any case.
+    rows = np.flatnonzero(ours.suits(facts, space.tiles) & (space.tiles.knobs.get("vendor", 0) == 0))
     optimistic_us = _optimistic_us(ours, facts, space.tiles, device)[rows]
     hopeless = (optimistic_us > 40) & (optimistic_us > 3 * optimistic_us.min())
     if shortlist is None:
         kept = rows[~hopeless | (random.random(len(rows)) < HOPELESS_SAMPLE)]
         return Job(kernel, problem, [space.configs[row] for row in kept])
-    leaders = [pick.config for pick in rank(problem, device, top=shortlist, kernel=kernel, model=model)]
+    picks = rank(problem, device, top=shortlist, kernel=kernel, model=model)
+    leaders = [pick.config for pick in picks if pick.config != VENDOR]
     others = (space.configs[row] for row in random.permutation(rows[~hopeless]))
     return Job(kernel, problem, list(dict.fromkeys([*leaders, *others]))[: shortlist + shortlist // 2])
 
@@ -107,4 +109,5 @@ def measure(bench: Bench, job: Job) -> Result:
             indices = indices[times[indices] <= margin * np.nanmin(times)]
             launches = int(np.clip(budget_us // best_us, 1, most))
             retime(np.append(indices, vendor) if turn == len(RETIMINGS) else indices, launches, rounds)
-    return Result(job.problem, job.configs, times[:vendor].tolist(), float(times[vendor]))
+    configs = [*job.configs, VENDOR] if "vendor" in (get_kernel(job.kernel).knobs or ()) else job.configs
+    return Result(job.problem, configs, times[: len(configs)].tolist(), float(times[vendor]))

@@ -1,13 +1,19 @@
 """Adding timings to a dataset as they come, from any number of processes."""
 
+import atexit
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from math import nan
 from pathlib import Path
 
 from filelock import FileLock
 
+from ..config import Config
+from ..device import Device
 from ..errors import InputError
 from ..files import PathLike
+from ..problem import Problem
 from .dataset import Dataset, DatasetBuilder, Metadata
 from .journal import Entry, entry_paths, journal_of, read_entries, write_entry
 from .storage import load_dataset, save_dataset
@@ -56,3 +62,24 @@ class Recorder:
 
     def _lock(self) -> FileLock:
         return FileLock(self.path.with_name(f".{self.path.name}.lock"))
+
+
+class LiveRecorder:
+    """For timings that a user's own run makes. It never raises, since a full disk must not end that run."""
+
+    def __init__(self, path: PathLike, kernel: str, compiler: str, warn: Callable[[str], None]) -> None:
+        self._recorder, self._warn = Recorder(path, Metadata(kernel, compiler, tuner_chose=True)), warn
+        atexit.register(self._never_raising()(self._recorder.fold))
+
+    def add(
+        self, device: Device, problem: Problem, configs: list[Config], times_us: list[float], vendor_us: float = nan
+    ) -> None:
+        with self._never_raising():
+            self._recorder.add(Entry(self._recorder.metadata, device, problem, configs, times_us, vendor_us))
+
+    @contextmanager
+    def _never_raising(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._warn(f"timings are not being recorded: {error}")

@@ -4,6 +4,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from math import nan
@@ -79,7 +80,10 @@ def load_dataset(*paths: PathLike, device: DeviceLike | None = None, kernel: str
 
 
 def _stored_kernel(path: PathLike) -> str:
-    return _stored_metadata(read_table(path, _COLUMNS)).get("kernel", "triton")
+    """Of a Parquet file, without reading its rows. Any other file says nothing of itself."""
+    with suppress(OSError, ValueError, KeyError):  # `load_dataset` says what is wrong with it
+        return json.loads((pq.read_schema(path).metadata or {})[_METADATA_KEY])["kernel"]
+    return "triton"
 
 
 def _stored_metadata(table: Table) -> dict[str, Any]:
@@ -193,8 +197,7 @@ def bundled_datasets(kernel: str | None = None) -> list[Path]:
     if not paths:
         raise InputError("the bundled datasets are only in a clone of the repository: name a dataset")
     wanted = OURS if kernel == Auto.name else [kernel or "triton"]
-    of_kernel = {path: "triton-tma" if "-tma-" in path.name else "triton" for path in paths}
-    if found := [path for path in paths if of_kernel[path] in wanted and not path.stem.endswith("-repeat")]:
+    if found := [path for path in paths if _stored_kernel(path) in wanted and not path.stem.endswith("-repeat")]:
         return found
     raise InputError(f"no timings of the {kernel} kernel are bundled: name a dataset")
 

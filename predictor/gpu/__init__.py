@@ -1,4 +1,4 @@
-"""Running predicted configs. This folder alone imports PyTorch and Triton, which are the `gpu` extra."""
+"""Running predicted configs. Only this folder and `backend/` import PyTorch and Triton, which are the `gpu` extra."""
 
 from .decorator import autotune
 from .ops import conv2d, matmul

@@ -20,14 +20,17 @@ from ..config import Config
 from ..device import Device
 from ..errors import InputError
 from ..kernels import get_kernel
+from ..kernels.inductor import Inductor
 from ..problem import Gemm, Problem
 from . import kernels, vendor
 from .launch import Launch, element_counts, launch_of, require_runnable
 from .runtime import COMPILER, REFUSALS, TORCH_DTYPES, device_of
+from .templates import Variant
 
 RING_BYTES = 256 * 2**20
 TOLERANCE = 0.01  # relative to the norm; rounding the output to bf16 alone gives 0.002
 EMPTY_INTERVALS = 8
+SCRATCH_BYTES = 2**20  # where the programs of Inductor's TMA templates build their descriptors
 NS_PER_TICK = 10 if torch.version.hip else 1
 
 Step = Callable[[], Any]
@@ -95,6 +98,7 @@ class Ring:
         normal = torch.randn(size, device="cuda", dtype=torch.float32 if dtype.itemsize == 4 else torch.float16)
         self._data = (normal if dtype.is_floating_point else normal.mul_(24)).to(dtype)
         self._size, self._start, self._width = size, self._data.data_ptr(), dtype.itemsize
+        self.device = self._data.device
 
     def _advance(self) -> int:
         self._at = self._at + self._step if self._at + 2 * self._step <= self._size else 0
@@ -126,10 +130,11 @@ def shaped(problem: Problem, a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Te
     return x.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2)
 
 
-def by_vendor(problem: Problem, a: torch.Tensor, b: torch.Tensor, tf32: bool = False) -> torch.Tensor:
+def by_vendor(job: Job, a: torch.Tensor, b: torch.Tensor, tf32: bool = False) -> torch.Tensor:
     """On flat operands, with the dimensions in the memory order of our output."""
+    problem = job.problem
     if isinstance(problem, Gemm):
-        return vendor.matmul(*shaped(problem, a, b), None, tf32)
+        return vendor.matmul(*shaped(problem, a, b), None, tf32, fast_accum=job.kernel != Inductor.name)
     h, w = problem.axes
     window = vendor.Window((h.stride, w.stride), (h.pad, w.pad), (h.dilation, w.dilation), 1)
     return vendor.conv2d(*shaped(problem, a, b), None, tf32, window).permute(0, 2, 3, 1)
@@ -150,6 +155,11 @@ def _fill_cache(index: int, *what: Any) -> None:
 def _binaries(job: Job) -> list[tuple[Any, ...]]:
     """What tells compiled kernels apart. Configs that differ only in how often they split K share one."""
     problem, gemm = job.problem, job.problem.as_gemm
+    if job.kernel == Inductor.name:
+        variants = [Variant.of(problem, config) for config in job.configs]
+        return [
+            (one, config, *(count == 1 for count in one.counts(problem))) for one, config in zip(variants, job.configs)
+        ]
     # Triton specializes the classic kernel on sizes that are multiples of 16, as the signature says, and on sizes of 1.
     ones = tuple(size == 1 for size in (gemm.n, gemm.channels, gemm.trans_a and gemm.m))
     signature, constants = get_kernel(job.kernel).signature(problem), ones if job.kernel == "triton" else gemm.stride
@@ -168,6 +178,7 @@ class GpuBench:
         self._index = torch.cuda.current_device()
         self.device = device or device_of(torch.device("cuda", self._index))
         self._pool = ProcessPoolExecutor(max(1, (os.cpu_count() or 1) - 1), multiprocessing.get_context("spawn"))
+        self._scratch = torch.empty(SCRATCH_BYTES, dtype=torch.uint8, device="cuda")
         self._compiling: dict[tuple[Any, ...], Future[None]] = {}
         self._checked: dict[tuple[Any, ...], Any] = {}  # None: refused by the compiler, or wrong
 
@@ -183,6 +194,7 @@ class GpuBench:
 
     def timer(self, job: Job) -> "GpuTimer":
         self.prepare(job)
+        triton.set_allocator(lambda *_: self._scratch)  # for each thread apart
         if torch.cuda.memory_reserved() > torch.cuda.get_device_properties(self._index).total_memory / 3:
             torch.cuda.empty_cache()  # of graphs that are gone. A capture that runs short cannot do this
         timer, binaries = GpuTimer(job, self.device), _binaries(job)
@@ -199,7 +211,7 @@ class GpuBench:
 
 class GpuTimer:
     def __init__(self, job: Job, device: Device) -> None:
-        self._problem = problem = job.problem
+        self._swept, problem = job, job.problem
         self._launches = [launch_of(job.kernel, problem, config, device) for config in job.configs]
         types = (problem.dtype, problem.dtype, problem.out_dtype)
         self._a, self._b, self._out = (Ring(n, TORCH_DTYPES[name]) for n, name in zip(element_counts(problem), types))
@@ -207,7 +219,7 @@ class GpuTimer:
     @cached_property
     def _example(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         a, b = self._a.tensor(), self._b.tensor()
-        return a, b, by_vendor(self._problem, a.float(), b.float()).flatten()
+        return a, b, by_vendor(self._swept, a.float(), b.float()).flatten()
 
     def is_right(self, index: int) -> bool:
         """Whether that config runs, and agrees with a float32 reference."""
@@ -221,14 +233,14 @@ class GpuTimer:
 
     def load(self, compiled: Sequence[Any]) -> None:
         split = {launch.split_k: launch for launch in self._launches if launch.split_k > 1}
-        self._partial = torch.empty(element_counts(self._problem)[2] * max(split, default=0), device="cuda")
+        self._partial = torch.empty(element_counts(self._swept.problem)[2] * max(split, default=0), device="cuda")
         self._sums = {}
         for split_k, launch in split.items():
             arguments = (launch.partial_dtype, self._out.dtype, None, *launch.sum_arguments)
             self._sums[split_k] = kernels.sum_slices.warmup(*arguments, grid=(1,))
-        self._jobs = [kernel and self._job(launch, kernel) for launch, kernel in zip(self._launches, compiled)]
-        problem, a, b = self._problem, self._a, self._b
-        self._jobs.append(on_cold_outputs(lambda: by_vendor(problem, a.tensor(), b.tensor(), problem.dtype == "tf32")))
+        self.jobs = [kernel and self._job(launch, kernel) for launch, kernel in zip(self._launches, compiled)]
+        job, a, b = self._swept, self._a, self._b
+        self.jobs.append(on_cold_outputs(lambda: by_vendor(job, a.tensor(), b.tensor(), job.problem.dtype == "tf32")))
 
     def _job(self, launch: Launch, kernel: Any) -> Step:
         operands = launch.wrap(self._a, self._b, self._out if launch.split_k == 1 else self._partial)
@@ -240,6 +252,6 @@ class GpuTimer:
         return lambda: (run(), add(sums, out, None, *launch.sum_arguments))
 
     def times_us(self, indices: np.ndarray, launches: int, warm_up: bool) -> np.ndarray:
-        jobs, times = [self._jobs[index] for index in indices], np.full(len(indices), nan)
+        jobs, times = [self.jobs[index] for index in indices], np.full(len(indices), nan)
         times[[job is not None for job in jobs]] = time_in_graph([job for job in jobs if job], launches, warm_up)
         return times

@@ -5,15 +5,17 @@ from math import prod
 from typing import Any, NamedTuple
 
 import torch
+from triton.runtime.jit import MockTensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
 from ..kernels.base import require_plain
+from ..kernels.inductor import Inductor
 from ..kernels.tma import Tma, described_as
 from ..problem import Conv2d, Gemm, Problem, ceil_div
-from . import kernels, tma_kernels
+from . import kernels, templates, tma_kernels, vendor
 from .shapes import contiguous_strides
 
 MAX_ELEMENTS = 2**31 - 2**10  # offsets are 32-bit, and `sum_slices` looks up to 512 past the end
@@ -55,7 +57,7 @@ class Launch:
         self.options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
         self._compiled: dict[tuple[Any, ...], Any] = {}
 
-    def wrap(self, a: Any, b: Any, out: Any) -> tuple[Any, Any, Any]:
+    def wrap(self, a: Any, b: Any, out: Any) -> tuple[Any, ...]:
         """Tensors, or whatever has their `data_ptr` and `dtype`, as the kernel takes them."""
         return a, b, out
 
@@ -158,6 +160,24 @@ class TmaLaunch(Launch):
         return prod(map(ceil_div, pixels, patch)), (*sizes, p.dilation, stride, *patch, *config.tile[1:])
 
 
+class TemplateLaunch(Launch):
+    """Of one of Inductor's templates."""
+
+    def __init__(self, problem: Problem, config: Config, device: Device) -> None:
+        super().__init__(problem, config)
+        variant, (batch, m, n, _) = templates.Variant.of(problem, config, device.units), problem.bmnk
+        tiles = ceil_div(m, config.block_m) * ceil_div(n, config.block_n)
+        self.kernel = templates.kernel_of(variant)
+        self.grid = (min(tiles, device.units) if config.knobs.get("tma") else tiles, batch, 1)
+        self.arguments = (*variant.counts(problem), *config.tile)
+
+    def wrap(self, a: Any, b: Any, out: Any) -> tuple[Any, ...]:
+        """With the scale that fp8 takes."""
+        return a, b, out, MockTensor(torch.float32) if isinstance(a, MockTensor) else vendor.one(a.device)
+
+
 def launch_of(kernel: str, problem: Problem, config: Config, device: Device) -> Launch:
-    """`kernel` is "triton" or "triton-tma"."""
+    """`kernel` is one of `kernels.LAUNCHABLE`."""
+    if kernel == Inductor.name:
+        return TemplateLaunch(problem, config, device)
     return TmaLaunch(problem, config, device) if kernel == Tma.name else ClassicLaunch(problem, config)

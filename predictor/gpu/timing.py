@@ -1,13 +1,11 @@
 """Timing a few configs of a user's kernel on its live arguments, with Triton's own hooks, disk cache and listener."""
 
-import atexit
 import copy
 import inspect
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf, isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,7 +21,7 @@ from .runtime import COMPILER, jit_function
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from ..data.recording import Recorder
+    from ..data.recording import LiveRecorder
 
 UNTIMED_MS = 1e30  # after every config that ran, and before those that were refused
 
@@ -141,28 +139,15 @@ class Timer:
             listener(fn=fn, key=key, best_config=best, configs_timings=timings, duration=seconds, cache_hit=hit)
 
     def _record(self, call: Call, timings: Timings) -> None:
-        with self._never_raising():
-            from ..data.journal import Entry
-
-            configs = [self._chooser.to_config(config, call) for config in timings]
-            times_us = [1000 * median_ms(timing) for timing in timings.values()]
-            self._recorder.add(Entry(self._recorder.metadata, call.device, call.reading.problem, configs, times_us))
+        configs = [self._chooser.to_config(config, call) for config in timings]
+        times_us = [1000 * median_ms(timing) for timing in timings.values()]
+        self._recorder.add(call.device, call.reading.problem, configs, times_us)
 
     @cached_property
-    def _recorder(self) -> "Recorder":
-        from ..data.dataset import Metadata  # these need pandas, which a launch does not
-        from ..data.recording import Recorder
+    def _recorder(self) -> "LiveRecorder":
+        from ..data.recording import LiveRecorder  # it needs pandas, which a launch does not
 
-        recorder = Recorder(str(self._record_to), Metadata(self._chooser.name, COMPILER, tuner_chose=True))
-        atexit.register(self._never_raising()(recorder.fold))
-        return recorder
-
-    @contextmanager
-    def _never_raising(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # a full disk must not end the user's run
-            self._chooser.say("timings are not being recorded: %s", error)
+        return LiveRecorder(str(self._record_to), self._chooser.name, COMPILER, partial(self._chooser.say, "%s"))
 
 
 def _fastest(timings: Timings) -> triton.Config:

@@ -21,7 +21,10 @@ class Window(NamedTuple):
     groups: int
 
 
-def matmul(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, tf32: bool) -> torch.Tensor:
+def matmul(
+    a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, tf32: bool, fast_accum: bool = True
+) -> torch.Tensor:
+    """`fast_accum` keeps the sums of fp8 in the tensor cores, as our kernels do."""
     if a.dtype == torch.float32:
         with _precision(torch.backends.cuda.matmul, tf32):
             return _float_matmul(a, b, bias)
@@ -32,9 +35,9 @@ def matmul(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, tf32: bo
     rows, columns = a.reshape(-1, len(b)).contiguous(), b.T.contiguous().T  # the one layout that cuBLAS has for them
     if a.dtype == torch.int8:
         out = _with_bias(torch._int_mm(rows, columns), a.dtype, bias)
-    else:  # as Triton does, it keeps the sums in the tensor cores
-        one = _one(a.device)
-        out = torch._scaled_mm(rows, columns, one, one, bias, out_dtype=torch.bfloat16, use_fast_accum=True)
+    else:
+        scale = one(a.device)
+        out = torch._scaled_mm(rows, columns, scale, scale, bias, out_dtype=torch.bfloat16, use_fast_accum=fast_accum)
     return out.view(*a.shape[:-1], -1)
 
 
@@ -103,10 +106,10 @@ def _with_bias(product: torch.Tensor, operand_dtype: torch.dtype, bias: torch.Te
     return out if bias is None else out.add_(bias)
 
 
-def _one(place: torch.device) -> torch.Tensor:
+def one(place: torch.device) -> torch.Tensor:
     """Kept, since making it is a launch. One that a graph captures has no value until the graph runs."""
-    if (one := _ones.get(place)) is None:
-        one = torch.ones((), dtype=torch.float32, device=place)
-        if not torch.cuda.is_current_stream_capturing():
-            _ones[place] = one
-    return one
+    if (tensor := _ones.get(place)) is None:
+        tensor = torch.ones((), dtype=torch.float32, device=place)
+        if not (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+            _ones[place] = tensor
+    return tensor

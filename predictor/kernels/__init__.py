@@ -6,15 +6,15 @@ from .auto import OURS, Auto
 from .base import Kernel
 from .gluon import Gluon
 from .hipblaslt import Hipblaslt
+from .inductor import Inductor
 from .iree import Iree
 from .miopen import Miopen
 from .rocmlir import Rocmlir
 from .triton import Triton
 
-BUILT_IN: dict[str, Kernel] = {
-    kernel.name: kernel for kernel in (*OURS.values(), Auto(), Iree(), Rocmlir(), Gluon(), Hipblaslt(), Miopen())
-}
-
+_KERNELS = (*OURS.values(), Auto(), Inductor(), Iree(), Rocmlir(), Gluon(), Hipblaslt(), Miopen())
+BUILT_IN: dict[str, Kernel] = {kernel.name: kernel for kernel in _KERNELS}
+LAUNCHABLE = (*OURS, Inductor.name)  # that `gpu/` can compile and time
 
 _own_kernel = cache(Triton)
 

@@ -30,6 +30,11 @@ def runner(config: Config) -> str:
     return "vendor" if config.knobs.get("vendor") else Tma.name if config.knobs.get("tma") else "triton"
 
 
+def vendor_us(facts: Facts) -> Value:
+    """A rough time. The vendor has a kernel for every shape, so it follows the roofline."""
+    return smooth_maximum(facts.compute_us / VENDOR_SHARE_OF_PEAK, facts.memory_us) + 2 * LAUNCH_US
+
+
 class Auto(Kernel):
     name = "auto"
     knobs = ("tma", "vendor", *Tma.knobs)
@@ -60,10 +65,8 @@ class Auto(Kernel):
         return OURS[Tma.name].tiling(facts, tiles)  # which without its knobs is the classic kernel's
 
     def estimate(self, facts: Facts, tiles: Tiles, tiling: Tiling) -> Estimate:
-        """The vendor has a kernel for every shape, so its time follows the roofline."""
         ours = estimate(facts, tiles, tiling, by_tma=tiles.knobs["tma"] > 0)
-        vendor_us = smooth_maximum(facts.compute_us / VENDOR_SHARE_OF_PEAK, facts.memory_us) + 2 * LAUNCH_US
-        return ours._replace(time_us=np.where(tiles.knobs["vendor"] > 0, vendor_us, ours.time_us))
+        return ours._replace(time_us=np.where(tiles.knobs["vendor"] > 0, vendor_us(facts), ours.time_us))
 
     def suits(self, facts: Facts, tiles: Tiles) -> Value:
         classic, tma = (kernel.suits(facts, tiles) for kernel in OURS.values())

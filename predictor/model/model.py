@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -96,6 +97,14 @@ class Model:
     @cached_property
     def index(self) -> dict[Config, int]:
         return {config: index for index, config in enumerate(self.configs)}
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that its picks depend on, for the keys of other programs' caches."""
+        digest = sha256(repr((self.header, self.configs, self.candidates)).encode())
+        for array in (*self.forest, *(self.network or ()), *self.trees):
+            digest.update(array.tobytes())
+        return digest.hexdigest()
 
     def save(self, path: PathLike) -> None:
         from .file import save_model  # which imports this module

@@ -1,25 +1,12 @@
 """Triton as the oracle. It runs in other processes, since other tests put this one's Triton in its interpreter."""
 
-import os
 import re
-import subprocess
-import sys
 from importlib.util import find_spec
 
 import pytest
-from conftest import ROOT
+from conftest import OLD_TRITON, python
 
-OLD_TRITON = ROOT / ".venv" / "triton-3.6"
 pytestmark = pytest.mark.skipif(not find_spec("triton") or not find_spec("torch"), reason="needs the gpu extra")
-
-
-def python(*arguments, **variables):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=ROOT, env=environment | variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_a_sample_of_amd_compiles_bears_out_the_limits():

@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from test_cross_compile import OLD_TRITON, pytestmark, python  # noqa: F401
+from conftest import OLD_TRITON, python
+from test_cross_compile import pytestmark  # noqa: F401
 
 
 def test_under_torch_compile():

@@ -1,0 +1,101 @@
+"""On a GPU: what the backend assumes of Inductor's templates, against real compiles of layers that are not in the data.
+
+For each layer's best template by the model: its time as Inductor compiles it over its time in the collector, whose
+sizes are arguments; and the time that fusing a GELU saves, over what the backend credits.
+"""
+
+import multiprocessing
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from layers import GEMMS
+
+from predictor import Config, Gemm, rank
+from predictor.backend.choosing import saved_us
+from predictor.backend.hooks import Compiler
+from predictor.collection.sweep import Job
+from predictor.config import VENDOR
+from predictor.gpu.bench import GpuBench, Ring, on_cold_outputs, shaped, time_in_graph
+from predictor.gpu.launch import element_counts
+from predictor.kernels.tiling import Facts
+
+ROUNDS = 7
+torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
+
+
+def product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return a @ b
+
+
+def with_gelu(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return F.gelu(a @ b)
+
+
+def sides(config: Config) -> dict[str, Any]:
+    def compiled(function: Callable[..., torch.Tensor], config: Config) -> Any:
+        compiler = Compiler(lambda _: config, str(config), print)
+        return torch.compile(function, backend=lambda graph, inputs: compiler(graph, inputs, {}), dynamic=False)
+
+    return {
+        "aten": product,
+        "template": compiled(product, config),
+        "aten_gelu": compiled(with_gelu, VENDOR),
+        "template_gelu": compiled(with_gelu, config),
+    }
+
+
+def fill_caches(problem: Gemm, config: Config) -> None:
+    torch._inductor.config.compile_threads = 1
+    flat = (torch.empty(count, dtype=torch.bfloat16, device="cuda") for count in element_counts(problem)[:2])
+    operands = shaped(problem, *flat)
+    for side in sides(config).values():
+        side(*operands)
+
+
+def race(bench: GpuBench, problem: Gemm, config: Config) -> dict[str, Any]:
+    a, b = (Ring(count, torch.bfloat16) for count in element_counts(problem)[:2])
+
+    def on_rings(side: Any) -> torch.Tensor:
+        return side(*shaped(problem, a.tensor(), b.tensor()))
+
+    torch.compiler.reset()
+    jobs = {name: on_cold_outputs(partial(on_rings, side)) for name, side in sides(config).items()}
+    jobs["collector"] = bench.timer(Job("inductor", problem, [config])).jobs[0]
+    steps, random = list(jobs.values()), np.random.default_rng(0)
+    order = np.concatenate([random.permutation(len(jobs)) for _ in range(ROUNDS)])
+    times_us = time_in_graph([steps[index] for index in order], 6, warm_up=True)
+    medians_us = {name: np.median(times_us[order == index]) for index, name in enumerate(jobs)}
+    credited_us = saved_us(Facts.of(problem, bench.device))
+    return {"problem": str(problem), "m": problem.m, "config": str(config), **medians_us, "credited": credited_us}
+
+
+def main() -> None:
+    problems = [problem for problem in GEMMS if problem.macs < 5e10][::2]
+    picks = (rank(problem, torch.cuda.get_device_name(), kernel="inductor") for problem in problems)
+    configs = [next(pick.config for pick in its if pick.config != VENDOR) for its in picks]
+    with closing(GpuBench()) as bench:
+        for problem, config in zip(problems, configs):
+            bench.prepare(Job("inductor", problem, [config]))
+        with ProcessPoolExecutor(12, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(fill_caches, problems, configs))
+        rows = pd.DataFrame(race(bench, problem, config) for problem, config in zip(problems, configs))
+    print(rows.to_csv(index=False, float_format="%.2f"), file=sys.stderr)
+    saved = (rows.aten_gelu - rows.aten) - (rows.template_gelu - rows.template)
+    ratios = {
+        "Inductor's over the collector's": rows.template / rows.collector,
+        "saved over credited": saved / rows.credited,
+    }
+    print(len(rows), "layers")
+    print(pd.DataFrame(ratios).quantile([0.1, 0.5, 0.9]).round(3))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Choosing between ATen and Inductor's templates for one GEMM of a graph."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from hashlib import sha256
+from statistics import geometric_mean
+from typing import TYPE_CHECKING
+from uuid import uuid4
+
+import torch
+
+from .. import __version__
+from ..config import VENDOR, Config
+from ..errors import InputError
+from ..gpu.runtime import COMPILER, device_of
+from ..kernels.auto import vendor_us
+from ..kernels.inductor import Inductor, template_name
+from ..kernels.tiling import LAUNCH_US, Facts
+from ..model.file import shipped_models
+from ..problem import Gemm
+from ..ranking import rank
+from .epilogues import saves_a_kernel
+from .options import Options
+from .site import Site
+
+if TYPE_CHECKING:
+    from ..data.recording import LiveRecorder
+
+ALL = 100_000  # as a number of picks
+# A template must be predicted to take at most this share of ATen's time. A near tie is not worth its compile.
+WORTH_A_TEMPLATE = 0.98
+# Of the time that a separate elementwise kernel takes to move its bytes. The template still does its arithmetic.
+SAVED_SHARE = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class Chooser:
+    def __init__(self, options: Options, place: torch.device, warn: Callable[[str], None]) -> None:
+        """An `InputError` says that this GPU has no model."""
+        self._options, self._place, self._device, self._warn = options, place, device_of(place), warn
+        arch = self._device.arch
+        self._models = [options.model] if options.model else shipped_models(arch, Inductor.name, Gemm.op)
+        if not any(model.header.arch == arch for model in self._models):
+            raise InputError(f"there is no {Inductor.name} model of {arch}, which is the arch of {self._device.name}")
+        self._timed_us: dict[tuple[str, Gemm, tuple[Config, ...]], list[float]] = {}
+
+    @property
+    def cache_key(self) -> str:
+        """Of all that a choice depends on, outside the graph. A cached graph records nothing, so then none matches."""
+        parts = (__version__, self._device, self._options.top_k, [model.digest for model in self._models])
+        return uuid4().hex if self._options.record else sha256(repr(parts).encode()).hexdigest()
+
+    def choose(self, site: Site) -> Config:
+        try:
+            config, why = self._weigh(site)
+        except InputError as error:
+            config, why = VENDOR, str(error)
+        chosen = "ATen" if config == VENDOR else f"the {template_name(config)} template, {config}"
+        log.info("%s: %s: %s", site, chosen, why)
+        return config
+
+    def _weigh(self, site: Site) -> tuple[Config, str]:
+        """An `InputError` says why the GEMM is left to ATen."""
+        if site.obstacle or site.place != self._place:
+            raise InputError(site.obstacle or "it is on another GPU than the graph's first input")
+        problems, is_fused = site.problems(), saves_a_kernel(site.node)
+        every = [self._shares(problem, is_fused) for problem in problems]
+        shares = {
+            config: geometric_mean([one[config] for one in every])
+            for config in every[0]
+            if all(config in one for one in every) and (site.allows_tma or not config.knobs.get("tma"))
+        }
+        order = sorted(shares, key=shares.__getitem__)
+        if not order:
+            raise InputError("none of the model's configs can run it")
+        fused = ", with a kernel saved by fusing" if is_fused else ""
+        if self._options.top_k > 1 and not site.is_dynamic:
+            config, share = self._race(site, order[: self._options.top_k - 1], is_fused)
+            return config if share < 1 else VENDOR, f"the best template took {share:.2f} of ATen's time{fused}"
+        sizes = f", over dynamic sizes from {problems[1]} to {problems[2]}" if site.is_dynamic else ""
+        why = f"the best template is predicted to take {shares[order[0]]:.2f} of ATen's time{fused}{sizes}"
+        return order[0] if shares[order[0]] <= WORTH_A_TEMPLATE else VENDOR, why
+
+    def _shares(self, problem: Gemm, is_fused: bool) -> dict[Config, float]:
+        """Each template's predicted time, over that of ATen and of the kernel that would have to follow it."""
+        picks = rank(problem, self._device, top=ALL, kernel=Inductor.name, model=self._options.model)
+        if picks[0].source != "model" or picks[0].extrapolated:
+            raise InputError(picks[0].reason)
+        speeds = {pick.config: pick.efficiency for pick in picks if pick.efficiency}
+        if VENDOR not in speeds:
+            raise InputError("the model has no timings of ATen to compare with")
+        facts = Facts.of(problem, self._device)
+        aten = 1 + is_fused * saved_us(facts) / vendor_us(facts)
+        return {config: speeds[VENDOR] / speed / aten for config, speed in speeds.items() if config != VENDOR}
+
+    def _race(self, site: Site, leaders: Sequence[Config], is_fused: bool) -> tuple[Config, float]:
+        """The fastest of them, and its share of ATen's time."""
+        problem, configs = site.problems()[0], (VENDOR, *leaders)
+        if (times_us := self._timed_us.get(key := (site.op, problem, configs))) is None:
+            times_us = self._timed_us[key] = site.time_us(configs)
+            if self._options.record:
+                self._recorder.add(self._device, problem, list(configs), times_us, times_us[0])
+        aten_us = times_us[0] + is_fused * saved_us(Facts.of(problem, self._device))
+        best_us, best = min(zip(times_us[1:], leaders), key=lambda pair: pair[0])
+        return best, best_us / aten_us
+
+    @cached_property
+    def _recorder(self) -> "LiveRecorder":
+        from ..data.recording import LiveRecorder  # it needs pandas, which a compile does not
+
+        return LiveRecorder(str(self._options.record), Inductor.name, COMPILER, self._warn)
+
+
+def saved_us(facts: Facts) -> float:
+    """By fusing an epilogue into a template."""
+    moved_bytes = 2 * facts.batch * facts.m * facts.n * facts.out_bytes
+    return LAUNCH_US + SAVED_SHARE * moved_bytes / facts.bytes_per_us

@@ -1,0 +1,17 @@
+"""The backend without a GPU, in other processes, on the oldest and the newest PyTorch that we test."""
+
+import re
+
+import pytest
+from conftest import OLD_TORCH, python
+
+
+def test_with_the_installed_pytorch():
+    assert re.search(r"\d+ passed", python("-m", "pytest", "-q", "tests/backend/cases.py", CUDA_VISIBLE_DEVICES=""))
+
+
+@pytest.mark.skipif(not OLD_TORCH.is_dir(), reason="needs PyTorch 2.11, which `make test` installs")
+def test_with_the_oldest_pytorch():
+    """Its templates also run in Triton's interpreter, which those of 2.13 do not."""
+    variables = {"PYTHONPATH": str(OLD_TORCH), "TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+    assert re.search(r"\d+ passed", python("-m", "pytest", "-q", "tests/backend/cases.py", **variables))
