@@ -1,31 +1,98 @@
-"""The learning curve from H100 to H200 on GEMM: adapting beside training from nothing, on the H200's test fifth."""
+"""Borrowing and adapting: learning curves beside the base and beside training from nothing. Draws docs/adapting.png.
 
+The base is the shipped GEMM model, refitted. Nothing here trains on the test fifth, and everything is scored on it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from random import Random
 
+import matplotlib
 import numpy as np
+import pandas as pd
 from held_out import efficiency
+from matplotlib.figure import Figure
 
-from predictor.data.storage import bundled_datasets, load_dataset
-from predictor.learning.training import train
+from predictor import Model, load_dataset, rank, train
+from predictor.data.dataset import Dataset
+from predictor.data.storage import bundled_datasets
+from predictor.evaluation import plots
+from predictor.evaluation.pickers import Answer, by_heuristic
+from predictor.evaluation.scoring import average, score
 
+ROOT = Path(__file__).parents[1]
+COUNTS = (25, 100, 400)  # of problems
 DRAWS = 3
+SPARSE_CONFIGS = 30
+
+
+def thinned(dataset: Dataset) -> Dataset:
+    """With some random configs of each problem, as a tuner's log has."""
+    random = np.random.default_rng(0)
+    return dataset.subset(
+        sweep.only(np.sort(random.permutation(len(sweep.configs))[:SPARSE_CONFIGS])) for sweep in dataset.sweeps
+    )
+
+
+def cases() -> Iterator[tuple[str, Dataset, Dataset]]:
+    """Each with its title, its problems to train on, and those to score on, which are always fully swept."""
+    training, test = load_dataset(ROOT / "datasets/sm_80/ampere-like-gemm.parquet").split()
+    yield "another GPU", training, test
+    yield f"that GPU, with {SPARSE_CONFIGS} configs a problem", thinned(training), test
+    training, test = load_dataset(ROOT / "datasets/sm_90/h100-tma-gemm.parquet").split()
+    usual = [
+        part.subset(sweep for sweep in part.sweeps if sweep.problem.signature[:4] == ("gemm", "f16", "a @ b.T", ""))
+        for part in (training, test)
+    ]
+    yield "another kernel: triton-tma", *usual
+
+
+def unadapted(test: Dataset, base: Model) -> float:
+    """On another kernel, the base ranks that kernel's configs by their tiles, blind to the knobs."""
+    if base.header.kernel == test.metadata.kernel:
+        return efficiency(test, base)
+    answers = []
+    for sweep in test.sweeps:
+        theirs = {replace(test.configs[index], knobs={}): test.configs[index] for index in sweep.configs[::-1]}
+        answers.append(Answer([theirs[rank(sweep.problem, sweep.device, model=base, candidates=theirs)[0].config]]))
+    return average(test, score(test, answers).first)
+
+
+def curves(training: Dataset, test: Dataset, base: Model) -> pd.DataFrame:
+    rows = []
+    for count in COUNTS:
+        for seed in range(DRAWS):
+            draw = training.subset(Random(seed).sample(training.sweeps, count))
+            models = {"adapted": train(draw, base=base), "from nothing": train(draw)}
+            rows.append({"problems": count} | {name: efficiency(test, model) for name, model in models.items()})
+    return pd.DataFrame(rows).groupby("problems").mean().assign(**{"the base": unadapted(test, base)})
+
+
+def draw(tables: dict[str, pd.DataFrame]) -> None:
+    styles = {"adapted": ("#0072B2", "o-"), "from nothing": ("#D55E00", "s-"), "the base": ("#555555", "--")}
+    with matplotlib.rc_context(plots.STYLE):
+        figure = Figure((10, 3), layout="constrained")
+        for axes, (title, table) in zip(figure.subplots(1, len(tables), sharey=True), tables.items()):
+            for name, (color, style) in styles.items():
+                axes.semilogx(table.index, table[name], style, color=color, label=name)
+            axes.set(title=title, xlabel="problems measured")
+            axes.set_xticks(COUNTS, map(str, COUNTS))
+            axes.minorticks_off()
+        figure.axes[0].set_ylabel("first-pick efficiency")
+        figure.axes[0].legend()
+        figure.savefig(ROOT / "docs" / "adapting.png", dpi=130)
 
 
 def main() -> None:
-    training, test = load_dataset(*(path for path in bundled_datasets() if "gemm" in path.name)).split()
-    old, new = ([sweep for sweep in training.sweeps if sweep.device.name == name] for name in ("h100", "h200"))
-    test = test.subset(sweep for sweep in test.sweeps if sweep.device.name == "h200")
-    base = train(training.subset(old))
-    print(f"the H100 model, unadapted: {efficiency(test, base):.4f}; below, the mean of {DRAWS} random draws")
-    for count in (25, 50, 100, 200, 400):
-        draws = [training.subset(Random(seed).sample(new, count)) for seed in range(DRAWS)]
-        adapted = [efficiency(test, train(draw, base=base)) for draw in draws]
-        fresh = [efficiency(test, train(draw, quick=True)) for draw in draws]
-        print(
-            f"{count} H200 problems: adapted {np.mean(adapted):.4f} ({min(adapted):.4f} to {max(adapted):.4f}), "
-            f"from nothing {np.mean(fresh):.4f}",
-            flush=True,
-        )
+    base = train(load_dataset(*(path for path in bundled_datasets() if "gemm" in path.name)).split()[0])
+    tables = {}
+    for title, training, test in cases():
+        tables[title] = curves(training, test, base)
+        seeds = average(test, score(test, list(map(by_heuristic(test, "seeds"), test.sweeps)), baseline=True).first)
+        print(f"{title}; {len(test.sweeps)} test problems, on which the heuristic reaches {seeds:.3f}")
+        print(tables[title].to_string(float_format="%.4f"), end="\n\n", flush=True)
+    draw(tables)
 
 
 if __name__ == "__main__":

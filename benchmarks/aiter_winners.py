@@ -19,7 +19,7 @@ from predictor.data.dataset import Dataset, DatasetBuilder
 from predictor.evaluation.seed_search import fit_seeds
 from predictor.formats.triton.aiter import import_aiter, read_winners
 from predictor.kernels import get_kernel
-from predictor.model.file import shipped_models
+from predictor.model.finding import shipped_models
 from predictor.problem import FOLDS
 from predictor.seeds.table import SeedTable
 

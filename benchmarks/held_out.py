@@ -26,7 +26,7 @@ def main() -> None:
         models.append(model)
         tests.append(test)
         usual = ("gemm", "f16", "a @ b.T", "") if op == "gemm" else ("conv2d", "f16", "nhwc", "")
-        part = test.subset(sweep for sweep in test.sweeps if sweep.problem.signature == usual)
+        part = test.subset(sweep for sweep in test.sweeps if sweep.problem.signature[:4] == usual)
         for name, problems in (("aligned bf16 " + usual[2], part), ("all", test)):
             figures = (
                 f"{budget or 'no limit'}: {efficiency(problems, model, max_configs=budget):.3f}" for budget in BUDGETS
@@ -35,7 +35,7 @@ def main() -> None:
         unsplit = test.subset(sweep.only(~test.splits_k[sweep.configs]) for sweep in test.sweeps)
         print(f"{op} without split-K, against the best without: {efficiency(unsplit, model, split_k=False):.3f}")
         if op == "gemm":
-            alike = training.subset(sweep for sweep in training.sweeps if sweep.problem.signature == usual)
+            alike = training.subset(sweep for sweep in training.sweeps if sweep.problem.signature[:4] == usual)
             print(f"trained on those alone with max_configs=32: {efficiency(part, train(alike, max_configs=32)):.3f}")
     header = c_header(models, get_device("h100"))
     for model, test in zip(models, tests):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cache, lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,14 @@ class Device:
     def is_amd(self) -> bool:
         return self.arch.startswith("gfx")
 
+    def shares_vendor_with(self, arch: str) -> bool:
+        return self.is_amd == arch.startswith("gfx")
+
+    @property
+    def has_async_copies(self) -> bool:
+        """From global to shared memory, which came with Ampere."""
+        return not re.fullmatch(r"sm_[1-7]\d", self.arch)
+
     @property
     def has_tma(self) -> bool:
         """The tensor memory accelerator, which came with Hopper."""
@@ -78,17 +87,41 @@ DeviceLike = Device | PathLike
 
 
 def get_device(device: DeviceLike) -> Device:
-    """A product (`h100`), a name as a driver prints it, a bare arch (`gfx1201`), or the path of a `.toml` file."""
+    """A product (`h100`), a name as a driver prints it, a bare arch (`gfx1201`), or the path of a `.toml` file.
+
+    "auto" is PyTorch's current GPU.
+    """
     if isinstance(device, Device):
         return device
     if isinstance(device, str) and not device.endswith(".toml"):
-        return _named(device)
+        return _at_hand() if device == "auto" else _named(device)
     require_type("device", device, str | os.PathLike, "a name, the path of a .toml file, or a Device")
     return _from_file(device)
 
 
 def known_devices() -> list[Device]:
     return [_named(name) for name in _catalog()["device"]]
+
+
+def has_wide_instruction(arch: str) -> bool:
+    """A matrix instruction that several warps run together."""
+    return _catalog()["arch"].get(arch, {}).get("mma_rows", 16) > 16
+
+
+def arch_distance(one: str, other: str) -> tuple[bool, bool, int]:
+    """Between archs of one vendor, for sorting. The kind of matrix instruction matters more than the generation."""
+    numbers = [int(re.sub(r"\D", "", arch.replace("gfx90a", "909")) or 0) for arch in (one, other)]
+    kinds = [_catalog()["arch"].get(arch) for arch in (one, other)]
+    is_unlike = all(kinds) and any(kinds[0].get(fact) != kinds[1].get(fact) for fact in ("subgroup_size", "mma_rows"))
+    return one != other, is_unlike, abs(numbers[0] - numbers[1])
+
+
+def _at_hand() -> Device:
+    try:
+        runtime = import_module(".gpu.runtime", __package__)
+    except ModuleNotFoundError as error:
+        raise InputError(f"the device auto needs {error.name}: pip install 'tile-predictor[gpu]'") from None
+    return runtime.current_device()
 
 
 @cache

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ from .kernels.base import Candidates, Kernel, remembered_candidates, space_candi
 from .kernels.tiling import Facts
 from .limits import Check
 from .model import Model, scorer_of
-from .model.file import ModelLike, opened, shipped_models
+from .model.file import ModelLike, opened
+from .model.finding import Found, models_for, users_models
 from .problem import Problem, Signature, true_or_false, whole_number
 from .seeds.table import Heuristic, SeedTable
 
@@ -30,6 +32,7 @@ class Prediction:
     reason: str | None = None  # why the heuristic answered, or what is unusual about the model's answer
     extrapolated: bool = False
     efficiency: float | None = None  # predicted, as a share of the first pick's speed; only from models of timings
+    model: str | None = field(default=None, compare=False)  # whose answered: a path, "shipped ..." or "given"
 
 
 class Query(NamedTuple):
@@ -57,7 +60,7 @@ def predict(
     """The best config for a problem: the first of `rank`, remembered."""
     if heuristic is None:  # which may name a file that changes
         try:
-            return _remembered(problem, get_device(device), kernel, opened(model), max_configs)
+            return _remembered(problem, get_device(device), kernel, opened(model), max_configs, users_models())
         except TypeError:
             pass  # an argument cannot be hashed, and `rank` says which
     return rank(problem, device, top=1, kernel=kernel, model=model, heuristic=heuristic, max_configs=max_configs)[0]
@@ -65,7 +68,7 @@ def predict(
 
 @lru_cache(maxsize=65536, typed=True)
 def _remembered(
-    problem: Problem, device: Device, kernel: str | None, model: Model | None, max_configs: int | None
+    problem: Problem, device: Device, kernel: str | None, model: Model | None, max_configs: int | None, _users: object
 ) -> Prediction:
     return answer(_query(problem, device, choose_kernel(kernel, model), max_configs), model)[0]
 
@@ -84,7 +87,8 @@ def rank(
 ) -> list[Prediction]:
     """Up to `top` configs that pass the hard limits, best first.
 
-    `kernel` is the model's own, or "triton". Without `model`, a shipped one answers if there is one for the device.
+    `kernel` is the model's own, or "triton". Without `model`, the nearest to the device answers, of those in the
+    folder TILE_PREDICTOR_MODELS and those that ship.
     `heuristic` forces a heuristic: "seeds", a named seed table or a `.toml` file. `candidates` are the only
     configs to consider. Without them, `split_k=False` leaves out the configs that split K, and `max_configs` holds
     a model to its most useful configs for this dtype, layout and alignment.
@@ -106,9 +110,9 @@ def rank(
 
 def answer(query: Query, given: Model | None) -> list[Prediction]:
     """A model's ranking where one can answer, and else the heuristic's."""
-    model, reason = choose_model(query.problem, query.signature, query.device, query.kernel, given)
-    if model is not None:
-        if picks := _by_model(query, model, reason):
+    found, reason = choose_model(query.problem, query.signature, query.device, query.kernel, given)
+    if found is not None:
+        if picks := _by_model(query, found, reason):
             return picks
         reason = "none of the model's candidates passes the limits"
     if not query.kernel.has_heuristic:
@@ -118,31 +122,44 @@ def answer(query: Query, given: Model | None) -> list[Prediction]:
 
 def choose_model(
     problem: Problem, signature: Signature, device: Device, kernel: Kernel, given: Model | None
-) -> tuple[Model | None, str | None]:
+) -> tuple[Found | None, str | None]:
     """The model that is to answer, and why its answer is an extrapolation; or None, and why there is none."""
-    models = shipped_models(device.arch, kernel.name, problem.op) if given is None else [given]
-    if len(models) > 1:  # each is for some dtypes or for one direction
-        models = [model for model in models if model.is_for(signature)] or models
-        models = sorted(models, key=lambda model: device.name not in model.header.devices)
-    reason: str | None = f"no {kernel.name} {problem.op} model for {device.arch}"
-    for model in models:
-        if model.header.arch != device.arch:
-            reason = f"the model is for {model.header.arch}, not {device.arch}"
-        elif not kernel.extrapolates and device.name not in model.header.devices:
-            reason = f"the model has no measurements of {device.name}"
-        elif (reason := model.never_saw(signature)) is None:
-            reason = model.outside_range(problem)
-            if reason is not None and kernel.has_heuristic:
-                return None, reason
-            if reason is None and signature not in model.candidates:
-                reason = "the model never saw this mix of dtype, layout and alignment"
-            return model if kernel.extrapolates or reason is None else None, reason
-    return None, reason
+    models = models_for(device, kernel.name, problem.op) if given is None else [Found(given, "given")]
+    refusals = []
+    for found in models:
+        if given is None and not kernel.borrows and found.model.header.arch != device.arch:
+            break
+        if refusal := _why_not(found.model, problem, signature, device, kernel):
+            refusals.append((not found.model.is_for(signature), refusal))
+        else:
+            return found, _extrapolation(found.model, problem, signature, device)
+    none = (True, f"no {kernel.name} {problem.op} model for {device.arch}")
+    return None, min(refusals, key=itemgetter(0), default=none)[1]  # of the first that is for this dtype and direction
 
 
-def _by_model(query: Query, model: Model, reason: str | None) -> list[Prediction]:
-    scorer, facts = scorer_of(model), Facts.of(query.problem, query.device)
-    own = scorer.own_candidates(query.signature, query.device)
+def _why_not(model: Model, problem: Problem, signature: Signature, device: Device, kernel: Kernel) -> str | None:
+    arch = model.header.arch
+    if arch != device.arch and not (kernel.borrows and device.shares_vendor_with(arch)):
+        return f"the model is for {arch}, not {device.arch}"
+    if not kernel.extrapolates and device.name not in model.header.devices:
+        return f"the model has no measurements of {device.name}"
+    if reason := model.never_saw(signature) or (kernel.has_heuristic and model.outside_range(problem)):
+        return reason
+    return None if kernel.extrapolates else _extrapolation(model, problem, signature, device)
+
+
+def _extrapolation(model: Model, problem: Problem, signature: Signature, device: Device) -> str | None:
+    if model.header.arch != device.arch:
+        return f"the model is borrowed from {model.header.arch}, and has no measurements of {device.arch}"
+    if signature not in model.candidates:
+        return "the model never saw this mix of dtype, layout and alignment"
+    return model.outside_range(problem)
+
+
+def _by_model(query: Query, found: Found, reason: str | None) -> list[Prediction]:
+    model = found.model
+    scorer = scorer_of(model)
+    facts, own = scorer.facts(query.problem, query.device), scorer.own_candidates(query.signature, query.device)
     candidates: Candidates = own
     rows = None  # all that suit the problem
     if query.given is not None:
@@ -156,9 +173,10 @@ def _by_model(query: Query, model: Model, reason: str | None) -> list[Prediction
     extrapolated, name = reason is not None, query.device.name
     if reason is None and name not in model.header.devices:
         reason = f"the model was trained on {', '.join(model.header.devices)}"
+    best = ranking[0][1] if ranking else 0
     return [
         Prediction(
-            candidates.configs[row], "model", name, reason, extrapolated, scorer.efficiency(ranking[0][1] - score)
+            candidates.configs[row], "model", name, reason, extrapolated, scorer.efficiency(best - score), found.whose
         )
         for row, score in ranking
     ]

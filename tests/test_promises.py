@@ -16,7 +16,7 @@ from predictor import Conv2d, Gemm, load_dataset, rank, train
 STORED = Path(__file__).with_name("stored")
 # From the bottom up. A module may import from its own layer and those before it.
 LAYERS = [
-    "errors frozen files dtypes problem columns config device limits",
+    "errors frozen files dtypes problem columns config device driver limits",
     "seeds",
     "kernels",
     "model",
@@ -41,11 +41,11 @@ def test_a_stored_dataset_opens_whole(version):
     assert frame.time_us.sum() == pytest.approx(expected["total time_us"])
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 4])
 def test_a_stored_model_ranks_as_it_did(version):
     path = STORED / f"format-{version}.model"
     for entry in json.loads(path.with_suffix(".json").read_text())["picks"]:
-        picks = rank(Gemm(**entry["problem"]), "h200", model=path, top=3)
+        picks = rank(Gemm(**entry["problem"]), entry.get("device", "h200"), model=path, top=3)
         assert [pick.config.as_dict() for pick in picks] == entry["configs"]
         assert [pick.efficiency for pick in picks] == pytest.approx(entry["efficiencies"], abs=1e-3)
 

@@ -17,7 +17,7 @@ from ..gpu.runtime import COMPILER, device_of
 from ..kernels.auto import vendor_us
 from ..kernels.inductor import Inductor, template_name
 from ..kernels.tiling import LAUNCH_US, Facts
-from ..model.file import shipped_models
+from ..model.finding import models_for
 from ..problem import Gemm
 from ..ranking import rank
 from .epilogues import saves_a_kernel
@@ -41,8 +41,9 @@ class Chooser:
         """An `InputError` says that this GPU has no model."""
         self._options, self._place, self._device, self._warn = options, place, device_of(place), warn
         arch = self._device.arch
-        self._models = [options.model] if options.model else shipped_models(arch, Inductor.name, Gemm.op)
-        if not any(model.header.arch == arch for model in self._models):
+        found = (one.model for one in models_for(self._device, Inductor.name, Gemm.op))
+        self._models = [model for model in ([options.model] if options.model else found) if model.header.arch == arch]
+        if not self._models:  # a borrowed one could not say where a template beats this GPU's ATen
             raise InputError(f"there is no {Inductor.name} model of {arch}, which is the arch of {self._device.name}")
         self._timed_us: dict[tuple[str, Gemm, tuple[Config, ...]], list[float]] = {}
 

@@ -24,7 +24,8 @@ def removed(problem: Problem, device: Device, kernel: Kernel, model: Model | Non
     """What each limit takes out of the kernel's space and the model's candidates."""
     signature = kernel.signature(problem)
     configs = set(kernel.space(signature, device))
-    if model := choose_model(problem, signature, device, kernel, model)[0]:
+    if found := choose_model(problem, signature, device, kernel, model)[0]:
+        model = found.model
         configs |= {model.configs[index] for index in model.candidates[model.closest_signature(signature)]}
     failures = [
         [check.name for check in kernel.checks(signature, config, device) if not check.passed] for config in configs

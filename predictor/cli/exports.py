@@ -4,13 +4,15 @@ import argparse
 import logging
 from collections import Counter
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, TypeVar
 
 from ..config import Config
 from ..device import Device, get_device
 from ..errors import InputError
 from ..files import write_text
-from ..model.file import load_model, shipped_models
+from ..model.file import load_model
+from ..model.finding import models_for
 from ..problem import BACKWARD_WEIGHTS, Conv2d, Gemm, Problem
 from ..ranking import rank
 from . import options as shared
@@ -157,7 +159,7 @@ def _c(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     from ..learning.c_header import c_header
 
     ops = [options.op] if options.op else ["gemm", "conv2d"]
-    shipped = [model for op in ops for model in shipped_models(device.arch, "triton", op)]
+    shipped = [found.model for op in ops for found in islice(models_for(device, "triton", op), 1)]
     text = c_header([load_model(options.model)] if options.model else shipped, device, progress=True)
     return text, f"{len(text) / 1000:.0f} KB"
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from ..files import write_text
-from ..model.file import load_model, opened, shipped_models
+from ..model.file import load_model, opened
+from ..model.finding import models_for, shipped_models
 from ..seeds.table import table_names
 from . import options as shared
 
@@ -76,10 +77,11 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
 
 
 def _load(options: argparse.Namespace) -> "Dataset":
+    from ..data.coverage import noticing_gaps
     from ..data.storage import bundled_datasets, load_dataset
 
     paths = options.datasets or bundled_datasets(options.kernel)
-    return load_dataset(*paths, device=options.device, kernel=options.kernel)
+    return noticing_gaps(load_dataset(*paths, device=options.device, kernel=options.kernel))
 
 
 def _training(options: argparse.Namespace, dataset: "Dataset") -> dict[str, Any]:
@@ -132,8 +134,8 @@ def _scores(dataset: "Dataset", picker: str) -> tuple["Scores", int]:
     if picker != "shipped" and (picker.endswith(".toml") or not (Path(picker).suffix or Path(picker).is_file())):
         return score(dataset, list(map(by_heuristic(dataset, picker), dataset.sweeps)), baseline=True), 0
     model = None if picker == "shipped" else load_model(picker)
-    kinds = {(sweep.device.arch, dataset.metadata.kernel, sweep.problem.op) for sweep in dataset.sweeps}
-    models = [model] if model else [one for kind in kinds for one in shipped_models(*kind)]
+    kinds = {(sweep.device, dataset.metadata.kernel, sweep.problem.op) for sweep in dataset.sweeps}
+    models = [model] if model else [one.model for kind in kinds for one in models_for(*kind)]
     groups = {group for one in models for group in one.groups.tolist()}
     seen = sum(dataset.group(sweep.problem) in groups for sweep in dataset.sweeps)
     return score(dataset, list(map(by_model(dataset, model), dataset.sweeps))), seen

@@ -37,7 +37,9 @@ def count(text: str) -> int:
 
 def add_device(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
-        "--device", required=required, help="a product, a driver's name for it, an arch, or a .toml file"
+        "--device",
+        required=required,
+        help="a product, a driver's name for it, an arch, a .toml file, or auto for the GPU at hand",
     )
 
 

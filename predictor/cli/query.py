@@ -20,7 +20,8 @@ from ..kernels.inductor import Inductor, template_name
 from ..kernels.tiling import MEMORY_LATENCY_US
 from ..kernels.tma import Tma
 from ..limits import Usage
-from ..model.file import opened, shipped_folder
+from ..model.file import opened
+from ..model.finding import shipped_folder
 from ..problem import Problem
 from ..ranking import Prediction, check, choose_kernel, rank
 from . import options as shared
@@ -111,6 +112,8 @@ def predict(options: argparse.Namespace) -> None:
             removals.append(f"{problem}: {removed(problem, device, kernel, model)}")
         if picks[0].reason and not options.heuristic:
             notes[f"{'extrapolated' if picks[0].extrapolated else picks[0].source}: {picks[0].reason}"] += 1
+        if picks[0].model and picks[0].model != "given" and not picks[0].model.startswith("shipped"):
+            notes[f"model: {picks[0].model}"] += 1
     shared.announce_device(options.device)
     for note, times in notes.most_common(10):
         log.warning("%s%s", note, f" ({times:,} of {len(problems):,} problems)" if options.shapes else "")
@@ -129,8 +132,10 @@ def _row(problem_columns: Mapping[str, Any], place: int, pick: Prediction, kerne
         row["runs"] = template_name(pick.config)
         config = {name: None if pick.config == VENDOR else config[name] for name in FIELDS if name != "split_k"}
     row |= config | {"source": pick.source}
+    if style == "table":
+        row["model"] = pick.model
     if style == "json":
-        row |= {name: getattr(pick, name) for name in ("device", "reason", "extrapolated", "efficiency")}
+        row |= {name: getattr(pick, name) for name in ("device", "reason", "extrapolated", "efficiency", "model")}
     return row
 
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import cache
 from typing import Any, Protocol
 
@@ -11,6 +12,8 @@ from ..errors import InputError
 from .sweep import Bench, Job, Result, measure
 
 MakeBench = Callable[[Device | None], Bench]
+WORKERLESS_S = 20  # long enough for a worker to be restarted
+RESUMING = "What was measured is kept, and the same command resumes"
 
 
 def gpu_bench(device: Device | None) -> Bench:
@@ -72,18 +75,34 @@ class Cluster:
         self.device, self.compiler = kinds.pop()
 
     def results(self, jobs: Sequence[Job], deadline: float) -> Iterator[Result]:
-        from distributed import wait
+        from distributed import KilledWorker, wait
 
         identity = (self.device, self.compiler)
         pending = {self._client.submit(_measure, _Parcel(self._setup, identity, job), pure=False) for job in jobs}
+        staffed = time.monotonic()  # when the cluster last had a worker
         while pending and time.monotonic() < deadline:
             try:
                 with self._client.as_current():
                     done = wait(pending, timeout=1, return_when="FIRST_COMPLETED").done
             except TimeoutError:
+                if self._has_workers():
+                    staffed = time.monotonic()
+                elif time.monotonic() - staffed > WORKERLESS_S:
+                    raise InputError(f"all of the cluster's workers have died. {RESUMING}") from None
                 continue
-            pending -= done
-            yield from (future.result() for future in done)
+            pending, staffed = pending - done, time.monotonic()
+            yield from (future.result() for future in done if future.status == "finished")
+            for future in done:
+                try:
+                    future.result()
+                except (KilledWorker, CancelledError) as error:
+                    raise InputError(f"the cluster lost a problem ({type(error).__name__}). {RESUMING}") from None
+
+    def _has_workers(self) -> bool:
+        try:
+            return bool(self._client.nthreads())
+        except OSError:  # nor a scheduler
+            return False
 
     def close(self) -> None:
         self._client.close()

@@ -8,8 +8,8 @@ import numpy as np
 from ..config import VENDOR, Config
 from ..device import Device
 from ..kernels import get_kernel
-from ..kernels.base import Kernel, space_candidates
-from ..kernels.tiling import Facts, Tiles
+from ..kernels.base import space_candidates
+from ..kernels.tiling import Facts
 from ..model import Model
 from ..problem import Problem, group_hash
 from ..ranking import rank
@@ -67,8 +67,7 @@ def plan(
     facts, space = Facts.of(problem, device), space_candidates(ours, ours.signature(problem), device)
     # The vendor library is timed in any case.
     rows = np.flatnonzero(ours.suits(facts, space.tiles) & (space.tiles.knobs.get("vendor", 0) == 0))
-    optimistic_us = _optimistic_us(ours, facts, space.tiles, device)[rows]
-    hopeless = (optimistic_us > 40) & (optimistic_us > 3 * optimistic_us.min())
+    hopeless = ours.hopeless(facts, space.tiles, rows)
     if shortlist is None:
         kept = rows[~hopeless | (random.random(len(rows)) < HOPELESS_SAMPLE)]
         return Job(kernel, problem, [space.configs[row] for row in kept])
@@ -76,15 +75,6 @@ def plan(
     leaders = [pick.config for pick in picks if pick.config != VENDOR]
     others = (space.configs[row] for row in random.permutation(rows[~hopeless]))
     return Job(kernel, problem, list(dict.fromkeys([*leaders, *others]))[: shortlist + shortlist // 2])
-
-
-def _optimistic_us(kernel: Kernel, facts: Facts, tiles: Tiles, device: Device) -> np.ndarray:
-    """The largest of the arithmetic, L2 and memory times. The rates are an H100's, scaled by the device's peaks."""
-    tiling = kernel.tiling(facts, tiles._replace(split_k=1))
-    padded_macs = tiling.programs * tiling.steps * tiles.block_m * tiles.block_n * tiles.block_k
-    work = padded_macs * facts.in_bytes * 989.4 / device.tflops["f16"]
-    l2_us = work * (1 / tiles.block_m + 1 / tiles.block_n) / 8e6
-    return np.maximum(np.maximum(work / 8e8, l2_us), facts.memory_us * 3.35 / 3)
 
 
 def measure(bench: Bench, job: Job) -> Result:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
+from ..data.coverage import noticing_gaps
 from ..data.dataset import Dataset, Sweep
 from ..data.labels import WINNERS
 from ..data.storage import load_peer_picks, load_repeats
@@ -53,7 +54,7 @@ def compute_metrics(
     A way to train is refitted without the test fifth and scored on it, or with `every_fold` on each fifth in turn.
     A ready model is scored on every problem. Baselines never see the fifth that they answer.
     """
-    dataset, is_ready = dataset.usable(), isinstance(model, Model)
+    dataset, is_ready = noticing_gaps(dataset.usable()), isinstance(model, Model)
     if isinstance(model, Model):
         ops = {sweep.problem.op for sweep in dataset.sweeps}
         if model.header.op not in ops:
@@ -93,6 +94,7 @@ def held_out_lines(dataset: Dataset, train: Callable[[Dataset], Model], base: Mo
         if seen := sum(dataset.group(sweep.problem) in base.groups for sweep in test.sweeps):
             yield f"the base trained on the layers of {seen} of these problems, which flatters both models"
     what = "agreement on tile, block_k, warps and stages" if dataset.labels is WINNERS else "efficiency"
+    what += ", among each problem's measured configs," if dataset.metadata.tuner_chose else ""
     for name in test.device_names:
         part = test.subset(sweep for sweep in test.sweeps if sweep.device.name == name)
         means = {

@@ -81,7 +81,9 @@ def caveats(metrics: dict[str, Any], result: dict[str, Any]) -> list[str]:
         f"The model trained on {result['trained_on']:,} of these {result['problems']:,} problems, or on their layers: "
         "its figures are optimistic.": result["trained_on"],
         "The data has winners and no times: agreement is not a speed-up.": metrics["data"]["winners_only"],
-        "A tuner chose each problem's candidates, and pickers rank only those.": metrics["data"]["tuner_chose"],
+        "Problems have different candidates, and pickers rank only those that were measured.": metrics["data"][
+            "tuner_chose"
+        ],
         "* Its picks often lack a measurement, so the nearest measured config stands in. Otherwise such a pick counts "
         "as the problem's slowest.": any(row["nearest_substituted"] for row in rows),
         "Published heuristics' configs were timed in these kernels, not their own, and of them only "

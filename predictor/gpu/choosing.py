@@ -120,10 +120,11 @@ class Chooser:
             kernel.require(problem, device)
         except InputError as error:
             raise NotAGemm(str(error)) from None
-        model, _ = choose_model(problem, kernel.signature(problem), device, kernel, self._model)
+        found, _ = choose_model(problem, kernel.signature(problem), device, kernel, self._model)
         fixed = {name: described[name] for name in (*self.names.tile, self.names.split_k) if name and name in described}
-        # Other kernels' winners are no ground to leave a kernel untimed.
-        has_model = model is not None and not (self._borrows and model.header.winners_only)
+        # Another arch's timings, or other kernels' winners, are no ground to leave a kernel untimed.
+        header = found and found.model.header
+        has_model = bool(header and header.arch == device.arch and not (self._borrows and header.winners_only))
         return Call(reading, device, kernel, has_model, fixed)
 
     def _is_like_our_tma_kernel(self, reading: Reading, device: Device) -> bool:

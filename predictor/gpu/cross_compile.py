@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -18,7 +19,7 @@ from .launch import launch_of, require_runnable
 from .runtime import TORCH_DTYPES
 
 
-def usage(problem: Problem, config: Config, device: Device, kernel: str = "triton", with_bias: bool = False) -> Usage:
+def compiled_for(problem: Problem, config: Config, device: Device, kernel: str, with_bias: bool) -> Any:
     require_runnable(problem)
     launch = launch_of(kernel, problem, config, device)
     operand, out = (MockTensor(TORCH_DTYPES[dtype]) for dtype in (problem.dtype, problem.out_dtype))
@@ -40,9 +41,13 @@ def usage(problem: Problem, config: Config, device: Device, kernel: str = "trito
     source = ASTSource(launch.kernel, types, constants, hints)
     backend, arch = ("hip", device.arch) if device.is_amd else ("cuda", int(device.arch.removeprefix("sm_")))
     try:
-        compiled = triton.compile(source, GPUTarget(backend, arch, device.subgroup_size), launch.options)
+        return triton.compile(source, GPUTarget(backend, arch, device.subgroup_size), launch.options)
     except (triton.TritonError, RuntimeError, AssertionError) as error:
         raise InputError(f"Triton refused {config}: {str(error).strip().splitlines()[-1]}") from None
+
+
+def usage(problem: Problem, config: Config, device: Device, kernel: str = "triton", with_bias: bool = False) -> Usage:
+    compiled = compiled_for(problem, config, device, kernel, with_bias)
     if device.is_amd:
         return Usage.from_amdgcn(compiled.asm["amdgcn"])._replace(shared_bytes=compiled.metadata.shared)
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:

@@ -25,6 +25,7 @@ class Kernel:
     has_stages = True
     has_heuristic = True
     extrapolates = True  # whether its models answer for a device, or a mix of dtype and layout, that they never saw
+    borrows = True  # whether they answer for another arch. Not where configs stand for one arch's binaries
     # In a table of winners, what a config earns for sharing with the winner: block_m and block_n; then block_k too;
     # then its subgroups and stages too; then everything.
     partial_credit = (0.35, 0.1, 0.45, 0.1)
@@ -81,6 +82,18 @@ class Kernel:
     def suits(self, facts: Facts, tiles: Tiles) -> Value:
         """A formula for which configs of its space are worth a look on this problem. It is no limit."""
         return tiles.split_k > 0
+
+    def hopeless(self, facts: Facts, tiles: Tiles, rows: np.ndarray) -> np.ndarray:
+        """Which of those rows cannot come near the best of them, so that a sweep only samples them.
+
+        A config takes at least its arithmetic, L2 and memory times. The rates are an H100's, scaled to the device.
+        """
+        tiling = self.tiling(facts, tiles._replace(split_k=1))
+        padded_macs = tiling.programs * tiling.steps * tiles.block_m * tiles.block_n * tiles.block_k
+        matrix_us = 1.24 * padded_macs / facts.macs_per_us
+        l2_us = 100 * matrix_us * (1 / tiles.block_m + 1 / tiles.block_n)
+        least_us = np.maximum(np.maximum(matrix_us, l2_us), facts.memory_us * 3.35 / 3)[rows]
+        return (least_us > 40) & (least_us > 3 * least_us.min())
 
     def splits_k(self, tiles: Tiles) -> Value:
         return tiles.split_k > 1

@@ -19,6 +19,7 @@ class Miopen(Kernel):
     runs_any_conv = True
     has_stages = False
     has_heuristic = False
+    borrows = False
     knobs = (FILL,)
     partial_credit = (0.5, 0.0, 0.3, 0.2)
 

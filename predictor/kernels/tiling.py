@@ -55,7 +55,7 @@ class Facts(NamedTuple):
     mma_rows: Value
 
     @staticmethod
-    def of(problem: Problem, device: Device) -> "Facts":
+    def of(problem: Problem, device: Device, share_of_peak: float = 1) -> "Facts":
         gemm = problem.as_gemm
         channels = gemm.channels
         return Facts(
@@ -79,7 +79,7 @@ class Facts(NamedTuple):
             n_alignment=gemm.n & -gemm.n,
             k_alignment=channels & -channels,
             units=device.units,
-            macs_per_us=device.peak_tflops(problem.dtype) * 5e5,
+            macs_per_us=share_of_peak * device.peak_tflops(problem.dtype) * 5e5,
             bytes_per_us=device.bandwidth_tb_s * 1e6,
             clocks_per_us=device.clock_ghz * 1e3,
             l2_bytes=device.l2_mib * 2**20,

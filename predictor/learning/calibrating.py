@@ -14,8 +14,8 @@ from .optimizers import AdamW, Muon
 
 UNITS = (128, 64)
 PROBLEMS_PER_BATCH, CONFIGS_PER_PROBLEM = 24, 32
-BATCHES_PER_PROBLEM = 7  # with more, it learns a small dataset by heart
 WARM_UP_BATCHES = 100
+ADAPTING_PACE = 0.6  # of the learning rate
 OUTPUT_SCALE = 0.3  # about the error of a kernel's estimate, in log time
 NOISE = 0.02  # an error below this counts squared, and one above it by its size
 TEMPERATURE = 0.03  # in log time: configs this near the best have a real chance to be picked
@@ -116,27 +116,60 @@ def _gradients(
     return [*of_first, *of_second, upper @ slopes]
 
 
-def fit_network(
-    examples: Examples, sweeps: np.ndarray, batches: int, seed: int, advance: Callable[[], object]
-) -> Network:
-    """On those sweeps of the examples. `advance` is called after each batch."""
-    random = np.random.default_rng(seed)
-    sampler, estimate = _Sampler(examples, sweeps, random), examples.names.index(LOG_ESTIMATE)
-    sample = sampler.draw(min(1500, 10 * len(sweeps)))[0]
-    inputs, steps = _choose_inputs(sample)
-    sample = encode(sample, inputs, steps)
-    mean, scale = sample.mean(axis=1), 1 / np.where(np.isnan(steps), sample.std(axis=1), np.float32(1))
-
+def _random_network(inputs: np.ndarray, steps: np.ndarray, random: np.random.Generator) -> Network:
     shapes = (len(inputs), UNITS[0]), UNITS
     first, second = (random.standard_normal(shape, np.float32) / shape[0] ** 0.5 for shape in shapes)
     first_biases, second_biases, last = (np.zeros(size, np.float32) for size in (*UNITS, UNITS[1]))
-    parameters = [first, first_biases, second, second_biases, last]
-    optimizers = [Muon(weights) if weights.ndim == 2 else AdamW(weights) for weights in parameters]
+    return Network(inputs, steps, first, first_biases, second, second_biases, last)
+
+
+def with_inputs(network: Network, inputs: np.ndarray, steps: np.ndarray) -> Network:
+    """Those that it lacks get weights of 0, so it gives what it gave."""
+    known = set(zip(network.inputs.tolist(), map(str, network.steps)))
+    is_new = np.array([pair not in known for pair in zip(inputs.tolist(), map(str, steps))], bool)
+    return network._replace(
+        inputs=np.concatenate([network.inputs, inputs[is_new]]),
+        steps=np.concatenate([network.steps, steps[is_new]]),
+        first=np.pad(network.first, ((0, is_new.sum()), (0, 0))),
+    )
+
+
+def fit_network(
+    examples: Examples,
+    sweeps: np.ndarray,
+    batches: int,
+    seed: int,
+    advance: Callable[[], object],
+    base: Network | None = None,
+) -> Network:
+    """On those sweeps of the examples, from nothing or from `base`. `advance` is called after each batch."""
+    random = np.random.default_rng(seed)
+    sampler, estimate = _Sampler(examples, sweeps, random), examples.names.index(LOG_ESTIMATE)
+    sample = sampler.draw(min(1500, 10 * len(sweeps)))[0]
+    varying = _choose_inputs(sample)
+    inputs, steps, *start = _random_network(*varying, random) if base is None else with_inputs(base, *varying)
+    sample = encode(sample, inputs, steps)
+    # An input that never varies here becomes 0, so the base's weights for it stay as they are.
+    is_constant = np.ptp(sample, axis=1) <= 1e-3
+    mean = np.where(is_constant, sample[:, 0], sample.mean(axis=1))
+    scale = 1 / np.where(np.isnan(steps) & ~is_constant, sample.std(axis=1), np.float32(1))
+
+    first, first_biases, second, second_biases, last = parameters = [weights.copy() for weights in start]
+    if base is not None:  # undo the last step below
+        first_biases += mean @ first
+        first /= scale[:, None]
+        last /= OUTPUT_SCALE
+    optimizers = [
+        (Muon if weights.ndim == 2 else AdamW)(weights, np.zeros_like(weights) if base is None else weights.copy())
+        for weights in parameters
+    ]
+    top_pace = 1 if base is None else ADAPTING_PACE
     for batch, (features, wanted) in zip(range(batches), sampler.batches()):
         values = (encode(features, inputs, steps) - mean[:, None]) * scale[:, None]
         gradients = _gradients(parameters, values, features[estimate], wanted)
+        pace = top_pace * min((batch + 1) / WARM_UP_BATCHES, 1) * (1 - batch / batches)
         for optimizer, gradient in zip(optimizers, gradients):
-            optimizer.step(gradient, pace=min((batch + 1) / WARM_UP_BATCHES, 1) * (1 - batch / batches))
+            optimizer.step(gradient, pace)
         advance()
 
     # Fold the standardizing into the first layer.

@@ -13,7 +13,6 @@ from ..collection.mixes import random_size
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
-from ..kernels.tiling import Facts
 from ..model import Model, scorer_of
 from ..problem import Conv2d, Gemm, Problem, Signature
 
@@ -111,7 +110,7 @@ def distill(model: Model, device: Device, signature: Signature, leaves: int) -> 
     own = scorer.own_candidates(signature, device)
     earnings = np.zeros((len(problems), len(own.configs)), np.float32)
     for earned, problem in zip(earnings, problems):
-        facts = Facts.of(problem, device)
+        facts = scorer.facts(problem, device)
         rows = scorer.shortlist(facts, own, own.rows)
         scores = scorer.features_and_scores(facts, own, rows)[1]
         earned[rows] = np.maximum(scores - scores.max(initial=-np.inf) - log(MIN_EFFICIENCY), 0)

@@ -16,10 +16,10 @@ from ..model.formulas import stacked
 class Examples:
     """Sweeps and configs go by their numbers. Features are computed on demand, since all would take gigabytes."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset, self.kernel = dataset, get_kernel(dataset.metadata.kernel)
+    def __init__(self, dataset: Dataset, share_of_peak: float = 1) -> None:
+        self.dataset, self.kernel, self.share_of_peak = dataset, get_kernel(dataset.metadata.kernel), share_of_peak
         self.signatures = [self.kernel.signature(sweep.problem) for sweep in dataset.sweeps]
-        self._facts = np.array([Facts.of(sweep.problem, sweep.device) for sweep in dataset.sweeps]).T
+        self._facts = np.array([Facts.of(sweep.problem, sweep.device, share_of_peak) for sweep in dataset.sweeps]).T
         self._knobs = self.kernel.knobs_with(dataset.knobs)
 
         # What a config needs of a device depends on the signature, so each pair of those has its own table.

@@ -12,10 +12,12 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from .. import __version__
+from ..data.coverage import noticing_gaps
 from ..data.dataset import Dataset
 from ..data.labels import TIMINGS, WINNERS
 from ..errors import InputError, require_type
 from ..kernels import get_kernel
+from ..kernels.auto import Auto
 from ..model import Header, Model
 from ..model.compiled import compiled
 from ..model.features import LOG_ESTIMATE
@@ -24,11 +26,12 @@ from ..model.network import Network
 from ..model.parts import calibrated
 from ..model.shortlist import Forest
 from ..problem import Signature, whole_number
-from .adapting import adapt
+from .adapting import bases_network, header_after, held_back, with_bases_candidates, with_bases_votes
 from .boosting import Boosting, Lesson, fit_booster, read_trees
 from .budget import FLOOR, greedy_order
-from .calibrating import BATCHES_PER_PROBLEM, fit_network
+from .calibrating import fit_network
 from .examples import Examples, target_matrix
+from .more_trees import add_trees
 from .shortlisting import grow_forest, likings
 
 MIN_PROBLEMS = 10
@@ -43,6 +46,7 @@ class Recipe:
     lesson_size: int  # the best of a problem's shortlist, which the trees learn from
     other_configs: int  # and those drawn from outside it, so that users' own candidates rank sensibly too
     boosting: Boosting
+    batches_per_problem: int = 7  # with more, the network learns a small dataset by heart
 
 
 _CORRECTING = Boosting(trees=64, leaves=31, max_depth=5, learning_rate=0.08, min_rows_per_leaf=100)
@@ -53,6 +57,9 @@ RECIPES = {  # by the labels, and whether to be quick
     (WINNERS, False): Recipe(48, 0, 48, 4, _ALONE),
     (WINNERS, True): Recipe(32, 0, 32, 8, replace(_ALONE, trees=200, leaves=63, learning_rate=0.15)),
 }
+# Two kernels and the vendor library have twice the candidates, and take longer to learn.
+_JOINED = Recipe(192, 32_000, 32, 4, _CORRECTING, batches_per_problem=25)
+_ADAPTED = Recipe(128, 4000, 32, 4, replace(_CORRECTING, trees=16, l2=300))
 
 
 def train(
@@ -69,17 +76,27 @@ def train(
     `max_configs` holds it to the best set of so many configs. `base` is a model to adapt, in place of a new one.
     """
     require_type("dataset", dataset, Dataset, "what load_dataset returns")
-    dataset, seed = dataset.usable(), whole_number("seed", seed, least=0)
+    dataset, seed = noticing_gaps(dataset.usable()), whole_number("seed", seed, least=0)
     _check_trainable(dataset)
     if (base := opened(base, "base")) is not None:
         if max_configs is not None:
-            raise InputError("an adapted model keeps its base's configs: limit them when you predict")
-        return adapt(base, dataset, seed, progress)
+            raise InputError("an adapted model has its base's configs too: limit them when you predict")
+        if base.header.op != dataset.sweeps[0].problem.op or base.header.winners_only != dataset.metadata.winners_only:
+            raise InputError(f"the base is a {base.header.op} model, and the data is of another op or kind")
+        if base.network is None or base.header.ranks_as_format_1:
+            return add_trees(base, dataset, seed, progress)
     if max_configs is not None:
         dataset = _within_budget(dataset, whole_number("max_configs", max_configs))
         _check_trainable(dataset)
     with threadpool_limits(1, "blas"):  # or rounding, and so the model, would depend on the number of cores
-        return fit(dataset, RECIPES[dataset.labels, bool(quick)], seed, progress)
+        return fit(dataset, _recipe(dataset, bool(quick), base), seed, progress, base)
+
+
+def _recipe(dataset: Dataset, quick: bool, base: Model | None) -> Recipe:
+    if base is not None:
+        return replace(_ADAPTED, shortlist_size=max(_ADAPTED.shortlist_size, base.header.shortlist_size))
+    is_joined = dataset.metadata.kernel == Auto.name and dataset.labels is TIMINGS
+    return _JOINED if is_joined and not quick else RECIPES[dataset.labels, quick]
 
 
 def _check_trainable(dataset: Dataset) -> None:
@@ -98,19 +115,25 @@ def _within_budget(dataset: Dataset, count: int) -> Dataset:
     return dataset.subset(sweep for sweep in sweeps if len(sweep.configs)).usable()
 
 
-def fit(dataset: Dataset, recipe: Recipe, seed: int, progress: bool) -> Model:
+def fit(dataset: Dataset, recipe: Recipe, seed: int, progress: bool, base: Model | None = None) -> Model:
     """The trees must correct the forest and the network on problems that those never saw.
 
     So each part of the data is taught with a forest and a network that were fitted to the other parts.
     """
     dataset, candidates = _with_candidates(dataset)
-    examples, liked, everything = Examples(dataset), likings(dataset), np.arange(len(dataset.sweeps))
+    if base is not None:
+        dataset, candidates = with_bases_candidates(base, dataset, candidates)
+    examples = Examples(dataset, 1 if base is None else base.share_of_peak(dataset.sweeps[0].device))
+    liked, everything = likings(dataset), np.arange(len(dataset.sweeps))
     folds = np.unique(dataset.groups, return_inverse=True)[1] % CROSS_FITS
     if not folds.any():  # a single layer: its problems stand in for strangers
         folds = everything % CROSS_FITS
     parts = [everything, *(np.flatnonzero(folds != fold) for fold in np.unique(folds))]
-    network, *other_networks = _fit_networks(examples, parts, recipe, seed, progress)
-    forest, *other_forests = (grow_forest(examples.shapes[part], liked[part], seed) for part in parts)
+    network, *other_networks = _fit_networks(examples, parts, recipe, seed, progress, base)
+    forests = (grow_forest(examples.shapes[part], liked[part], seed) for part in parts)
+    forest, *other_forests = (
+        one if base is None else with_bases_votes(one, base, dataset.configs, examples.shape_names) for one in forests
+    )
 
     lessons: list[Lesson] = []
     for part, its_forest, its_network in zip(parts[1:], other_forests, other_networks):
@@ -122,11 +145,13 @@ def fit(dataset: Dataset, recipe: Recipe, seed: int, progress: bool) -> Model:
     by_usefulness = {}
     for signature, configs in candidates.items():
         alike = np.array([other == signature for other in examples.signatures])
-        by_usefulness[signature] = greedy_order(targets[alike], configs, dataset.splits_k, BUDGET_ORDER)
-    header = _header(examples, recipe, seed, booster.feature_importance("gain"))
-    return Model(
-        header, dataset.configs, by_usefulness, forest, network, read_trees(booster), np.unique(dataset.groups)
-    )
+        by_usefulness[signature] = (
+            greedy_order(targets[alike], configs, dataset.splits_k, BUDGET_ORDER) if alike.any() else configs.tolist()
+        )
+    header, groups = _header(examples, recipe, seed, booster.feature_importance("gain")), np.unique(dataset.groups)
+    if base is not None:
+        header, groups = header_after(base, header), np.union1d(base.groups, groups)
+    return Model(header, dataset.configs, by_usefulness, forest, network, read_trees(booster), groups)
 
 
 def _with_candidates(dataset: Dataset) -> tuple[Dataset, dict[Signature, np.ndarray]]:
@@ -150,16 +175,19 @@ def _with_candidates(dataset: Dataset) -> tuple[Dataset, dict[Signature, np.ndar
 
 
 def _fit_networks(
-    examples: Examples, parts: list[np.ndarray], recipe: Recipe, seed: int, progress: bool
+    examples: Examples, parts: list[np.ndarray], recipe: Recipe, seed: int, progress: bool, base: Model | None
 ) -> list[Network | None]:
-    """One for each part. The first ships, and the others together get as long as it does."""
-    batches = min(recipe.calibration_batches, BATCHES_PER_PROBLEM * len(parts[0]))
+    """One for each part. The first ships, and the others together get as long as it does; in adapting, each."""
+    batches = min(recipe.calibration_batches, recipe.batches_per_problem * len(parts[0]))
     if not batches:
         return [None] * len(parts)
-    lengths = [batches, *(batches // len(parts[1:]) for _ in parts[1:])]
+    start = None if base is None else bases_network(base, examples.names)
+    lengths = [batches, *(batches // len(parts[1:]) if base is None else batches for _ in parts[1:])]
     with tqdm(total=sum(lengths), desc="calibration", disable=not progress, mininterval=1, leave=False) as bar:
-        jobs = (delayed(fit_network)(examples, part, length, seed, bar.update) for part, length in zip(parts, lengths))
-        return Parallel(n_jobs=2, backend="threading", batch_size=1)(jobs)
+        rest = seed, bar.update, start
+        jobs = (delayed(fit_network)(examples, part, length, *rest) for part, length in zip(parts, lengths))
+        networks = Parallel(n_jobs=2, backend="threading", batch_size=1)(jobs)
+    return networks if start is None else [*held_back(start, networks, examples, parts)]
 
 
 def _lessons(
@@ -204,6 +232,7 @@ def _header(examples: Examples, recipe: Recipe, seed: int, gains: np.ndarray) ->
         largest=dimensions.max(axis=0).tolist(),
         winners_only=dataset.metadata.winners_only,
         importance={name: round(float(gain / gains.sum()), 5) for name, gain in zip(examples.names, gains) if gain},
+        share_of_peak=examples.share_of_peak,
         provenance={
             "datasets": [Path(source).name for source in dataset.sources],
             "problems": len(dataset.sweeps),

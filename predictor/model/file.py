@@ -5,8 +5,6 @@ import os
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import cache
-from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
@@ -22,7 +20,7 @@ from .network import UNITS_AT_ONCE, Network
 from .shortlist import Forest
 from .trees import Trees
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 ModelLike = Model | PathLike
 _PARTS: dict[str, Any] = {"forest": Forest, "network": Network, "trees": Trees}
 
@@ -137,15 +135,3 @@ def opened(model: ModelLike | None, name: str = "model") -> Model | None:
         return model
     require_type(name, model, str | os.PathLike, "a Model or the path of one")
     return load_model(model)
-
-
-def shipped_folder() -> Path:
-    """Inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    return package / "models" if (package / "models").is_dir() else package.with_name("models")
-
-
-@cache
-def shipped_models(arch: str, kernel: str, op: str) -> list[Model]:
-    paths = sorted(shipped_folder().glob("*/*.model"))
-    return [load_model(path) for path in paths if path.parent.name == arch and path.name.startswith(f"{kernel}-{op}")]

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ..config import Config
+from ..device import Device, has_wide_instruction
 from ..files import PathLike
 from ..problem import Problem, Signature
 from .network import Network
@@ -16,6 +17,8 @@ from .shortlist import Forest
 from .trees import Trees
 
 RANGE_FACTOR = 4  # how far outside the training range a dimension may lie
+# A model of Hopper expects large tiles to near the peak. Without its wide instructions they reach about this much.
+BORROWED_SHARE_OF_PEAK = 0.65
 # For `torch.compile`, which can hand a number to our code but not an object.
 MODELS_BY_ID: WeakValueDictionary[int, "Model"] = WeakValueDictionary()
 
@@ -36,6 +39,7 @@ class Header:
     importance: dict[str, float]  # share of the split gain
     provenance: dict[str, Any]
     ranks_as_format_1: bool = False  # see `format_1.py`
+    share_of_peak: float = 1  # of the device's matrix rate, that its features assume
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model: {self.header.kernel} {self.header.op} on {', '.join(self.header.devices)}>"
+
+    def share_of_peak(self, device: Device) -> float:
+        has_lost_width = self.header.arch != device.arch and has_wide_instruction(self.header.arch)
+        return BORROWED_SHARE_OF_PEAK if has_lost_width and device.mma_rows <= 16 else self.header.share_of_peak
 
     def is_for(self, signature: Signature) -> bool:
         return any((seen.direction, seen.dtype) == (signature.direction, signature.dtype) for seen in self.candidates)

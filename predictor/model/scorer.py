@@ -13,7 +13,7 @@ from ..device import Device
 from ..kernels import get_kernel
 from ..kernels.base import Candidates
 from ..kernels.tiling import Facts, Tiles, Value
-from ..problem import Signature
+from ..problem import Problem, Signature
 from .compiled import compiled
 from .features import LOG_ESTIMATE, model_features, shape_features
 from .formulas import Formulas
@@ -58,6 +58,9 @@ class Scorer:
             finalists=FINALISTS if model.network else header.shortlist_size,
         )
         self.parts = compiled(parts)
+
+    def facts(self, problem: Problem, device: Device) -> Facts:
+        return Facts.of(problem, device, self.model.share_of_peak(device))
 
     def rank(
         self, facts: Facts, own: OwnCandidates, top: int, candidates: Candidates, rows: np.ndarray | None

@@ -229,7 +229,8 @@ def test_a_cpu_gets_plain_inductor_and_one_line(caplog):
 
 
 def test_an_arch_without_a_model_gets_plain_inductor_and_one_line(caplog, monkeypatch):
-    monkeypatch.setattr(no_gpu.GPU, "name", "NVIDIA A100-SXM4-80GB")
+    for name, value in {"name": "NVIDIA A100-SXM4-80GB", "major": 8, "multi_processor_count": 108}.items():
+        monkeypatch.setattr(no_gpu.GPU, name, value)
     device_of.cache_clear()
     try:
         assert compiled(OURS, F.linear, empty(16, 1024), empty(1024, 1024)).launches == ["mm"]

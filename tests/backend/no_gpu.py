@@ -25,6 +25,8 @@ GPU = SimpleNamespace(
     max_threads_per_multi_processor=2048,
     max_threads_per_block=1024,
     warp_size=32,
+    memory_clock_rate=2_619_000,
+    memory_bus_width=5120,
     total_memory=80 * 2**30,
     gcnArchName="",
 )

@@ -1,9 +1,12 @@
 import multiprocessing
+import os
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
 import pytest
-from conftest import DATA
+from conftest import DATA, ROOT
 from replay import Replay
 
 from predictor import InputError, rank
@@ -99,6 +102,23 @@ def test_a_cluster_outlives_a_killed_worker(small, small_file, tmp_path):
         collect(problems(small, 12), tmp_path / "out.parquet", runner)
     assert replay.tombstone.exists()
     assert_replayed(tmp_path / "out.parquet", small, 12)
+
+
+def test_a_cluster_whose_workers_all_die_ends_and_keeps_what_it_has(small, small_file, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr("predictor.collection.runners.WORKERLESS_S", 1)
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        flags = ["--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1"]
+        with subprocess.Popen([*command, *flags], env=os.environ | {"PYTHONPATH": str(ROOT / "tests")}) as worker:
+            try:
+                cluster.wait_for_workers(1, timeout=60)
+                runner = Cluster(cluster.scheduler_address, make_bench=Replay(small_file, 5, tmp_path / "killed"))
+                with closing(runner), pytest.raises(InputError, match=r"workers have died.*same command resumes"):
+                    collect(problems(small, 8), tmp_path / "out.parquet", runner)
+            finally:
+                worker.kill()
+    assert 0 < len(load_dataset(tmp_path / "out.parquet").sweeps) < 8
 
 
 @pytest.mark.parametrize("name", MIXES)

@@ -42,3 +42,12 @@ def test_check_compile_for_hopper():
     out = python("-m", "predictor", *line.split())
     assert "shared memory: needs 98,304 bytes" in out
     assert re.search(r"compiled: \d{3} registers, 0 spilled, 98,304 shared bytes", out)
+
+
+@pytest.mark.parametrize("triton", ["3.9", "3.6"])
+def test_a_sample_of_compiles_for_every_nvidia_arch_bears_out_the_limit(triton):
+    if triton == "3.6" and not OLD_TRITON.is_dir():
+        pytest.skip("needs Triton 3.6, which `make test` installs")
+    out = python("benchmarks/nvidia_limits.py", "4", PYTHONPATH=str(OLD_TRITON) if triton == "3.6" else "")
+    assert f"Triton {triton}" in out
+    assert len(re.findall(r"^sm_\d+ +4 +\d +0 +0$", out, re.MULTILINE)) == 7

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from predictor import Config, InputError, load_model
 from predictor.gpu import conv2d, matmul
-from predictor.model.file import shipped_models
+from predictor.model.finding import shipped_models
 
 F = torch.nn.functional
 KERNELS = ["auto", "triton", "triton-tma", "vendor"]

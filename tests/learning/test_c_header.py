@@ -12,7 +12,7 @@ from predictor import Gemm, check, get_device
 from predictor.collection.mixes import MIXES, mix
 from predictor.learning.c_header import c_header
 from predictor.learning.distilling import _roundest
-from predictor.model.file import shipped_models
+from predictor.model.finding import shipped_models
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc") or not shutil.which("c++"), reason="needs C and C++ compilers")
 

@@ -18,6 +18,7 @@ from .table import stock_pick
 
 class Hipblaslt(Kernel):
     name = "hipblaslt"
+    borrows = False
     ops = ("gemm",)
     knobs = None  # sweeps vary many more
     has_heuristic = False  # its lookup needs the user's tables

@@ -23,6 +23,7 @@ from .estimate import estimate
 SIDES = (16, 32, 64, 128, 256)
 SPLITS = (2, 3, 4, 6, 8, 12, 16, 32)
 PROGRAMS_PER_UNIT_WORTH_SPLITTING = 8
+TENSOR_MEMORY_BARRIER_BYTES = 64
 REGISTER_TABLE = Path(__file__).with_name("registers_sm_90.json")
 
 # The pipeline depths that are swept, by the bytes of one row in a K step: without split-K, then with it.
@@ -71,6 +72,25 @@ def _aligned_operands(signature: Signature) -> list[bool]:
 
 def _spans_warps(config: Config, device: Device) -> bool:
     return config.block_m >= device.mma_rows > 16 and config.num_warps >= device.mma_rows // 16
+
+
+def _pipeline_shared_bytes(signature: Signature, config: Config, device: Device) -> int:
+    """On NVIDIA."""
+    width, stages, sides = element_bytes(signature), config.num_stages or 1, (config.block_m, config.block_n)
+    if not device.has_async_copies:  # there is no pipeline, and narrow operands pass through as float32, in turn
+        return (sum(sides) if width == 4 else max(sides)) * config.block_k * 4
+    is_wide = _spans_warps(config, device) and signature.dtype != "f32"  # IEEE float32 has no matrix instruction
+    has_tensor_memory = is_wide and device.arch != "sm_90"
+    total = TENSOR_MEMORY_BARRIER_BYTES * has_tensor_memory
+    for side, dim, is_aligned in zip(sides, _contiguous_dims(signature), _aligned_operands(signature)):
+        # An asynchronous copy moves at least four bytes, and Hopper's wide instruction takes bytes only along K.
+        is_transposed = width == 1 and dim != "k" and is_wide and not has_tensor_memory
+        if width < 4 and (is_transposed or not is_aligned):
+            buffers = min(stages, 2) if has_tensor_memory else 1
+        else:
+            buffers = stages if is_wide else max(stages - 1, 1)
+        total += buffers * side * config.block_k * width
+    return total
 
 
 def _padded_lds(side: int, block_k: int, k_major: bool, width: int, stages: int, arch: str) -> int:
@@ -130,13 +150,8 @@ class Triton(Kernel):
         """Fitted to real compiles; docs/limits.md says how well."""
         if device.is_amd:
             return max(need(signature, config, device.arch) for need in (_pipeline_lds, _small_tile_lds))
-        width, stages = element_bytes(signature), config.num_stages or 1
-        a, b = config.block_m * config.block_k * width, config.block_n * config.block_k * width
-        buffers = stages if _spans_warps(config, device) else max(stages - 1, 1)
-        # An asynchronous copy moves at least four bytes, so a narrower unaligned operand is not pipelined.
-        a_buffers, b_buffers = (buffers if aligned or width >= 4 else 1 for aligned in _aligned_operands(signature))
         output = config.block_m * config.block_n * 2 if device.arch == "sm_90" else 0  # it reuses the same space
-        return max(a * a_buffers + b * b_buffers, output)
+        return max(_pipeline_shared_bytes(signature, config, device), output)
 
     def registers(self, signature: Signature, config: Config, device: Device) -> float:
         """What the compiler reported, or else a linear fit to that: accumulators, and addresses for each load."""
