@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from ..files import write_text
+from ..model import Model
 from ..model.file import load_model, opened
 from ..model.finding import models_for, shipped_models
 from ..seeds.table import table_names
@@ -31,7 +32,7 @@ def add_commands(commands: Any) -> None:
     _add_data(parser, "*")
     _add_training(parser)
     who = parser.add_mutually_exclusive_group()
-    who.add_argument("--model", help="score this model on every problem, and do not refit")
+    who.add_argument("--model", help="score this model, or 'shipped', on every problem, and do not refit")
     who.add_argument("--cross-validate", action="store_true", help="hold out each fifth in turn; for small datasets")
     parser.add_argument("--out", required=True, metavar="DIR", help="for metrics.json and report.html")
 
@@ -86,9 +87,9 @@ def _load(options: argparse.Namespace) -> "Dataset":
 
 def _training(options: argparse.Namespace, dataset: "Dataset") -> dict[str, Any]:
     base = options.base
-    if base == "shipped":
-        kernel = dataset.metadata.kernel if dataset.metadata.kernel in ("triton-tma", "auto", "inductor") else "triton"
-        base = shipped_models("sm_90", kernel, dataset.sweeps[0].problem.op)[0]
+    if base == shared.SHIPPED:
+        op = dataset.sweeps[0].problem.op
+        base = (shipped_models("sm_90", dataset.metadata.kernel, op) or shipped_models("sm_90", "triton", op))[0]
     settings = {name: getattr(options, name) for name in ("seed", "quick", "max_configs")}
     return settings | {"base": opened(base), "progress": True}
 
@@ -113,14 +114,25 @@ def train(options: argparse.Namespace) -> None:
     print("\n".join(held_out_lines(dataset.usable(), partial(train, **settings), settings["base"])))
 
 
+def _nearest_model(dataset: "Dataset") -> Model:
+    """The one that `predict` would ask first."""
+    device, kernel, op = dataset.sweeps[0].device, dataset.metadata.kernel, dataset.sweeps[0].problem.op
+    if (found := next(models_for(device, kernel, op), None)) is None:
+        raise InputError(f"no {op} model of the {kernel} kernel ships for {device.name} or a GPU like it")
+    log.info("model: %s", found.whose)
+    return found.model
+
+
 def evaluate(options: argparse.Namespace) -> None:
     """Score a model against the baselines on held-out problems (default: all bundled data), and write a report."""
     from ..evaluation.report import evaluate
     from ..evaluation.summary import terminal_text
 
-    model = opened(options.model)
+    model = None if options.model == shared.SHIPPED else opened(options.model)
     options.kernel = options.kernel or (model and model.header.kernel)
     dataset = _load(options)
+    if options.model == shared.SHIPPED:
+        model = _nearest_model(dataset)
     how = {"model": model, "cross_validate": options.cross_validate, "command": options.command}
     print(terminal_text(evaluate(dataset, options.out, **how, **_training(options, dataset))))
     log.info("%s\nwrote metrics.json and report.html in %s", dataset.summary(), options.out)
@@ -131,9 +143,9 @@ def _scores(dataset: "Dataset", picker: str) -> tuple["Scores", int]:
     from ..evaluation.pickers import by_heuristic, by_model
     from ..evaluation.scoring import score
 
-    if picker != "shipped" and (picker.endswith(".toml") or not (Path(picker).suffix or Path(picker).is_file())):
+    if picker != shared.SHIPPED and (picker.endswith(".toml") or not (Path(picker).suffix or Path(picker).is_file())):
         return score(dataset, list(map(by_heuristic(dataset, picker), dataset.sweeps)), baseline=True), 0
-    model = None if picker == "shipped" else load_model(picker)
+    model = None if picker == shared.SHIPPED else load_model(picker)
     kinds = {(sweep.device, dataset.metadata.kernel, sweep.problem.op) for sweep in dataset.sweeps}
     models = [model] if model else [one.model for kind in kinds for one in models_for(*kind)]
     groups = {group for one in models for group in one.groups.tolist()}

@@ -23,7 +23,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the mix")
     parser.add_argument("--budget", type=float, default=math.inf, metavar="SECONDS", help="start no problem after this")
     parser.add_argument("--shortlist", type=shared.count, metavar="N", help="time only a model's top N, and N/2 others")
-    parser.add_argument("--model", help="whose shortlist (default: a shipped one)")
+    shared.add_model(parser)
     parser.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster with one worker for each GPU")
     shared.add_device(parser, required=False)
     parser.add_argument("--out", required=True, metavar="DATASET", help="run the same command again to resume")

@@ -16,6 +16,7 @@ from ..problem import DIRECTIONS, Conv2d, Gemm, Problem
 from ..seeds.table import table_names
 
 log = logging.getLogger(__name__)
+SHIPPED = "shipped"  # in the place of a model's file
 _METAVARS = {"direction": "|".join(DIRECTIONS)}
 
 
@@ -48,7 +49,10 @@ def add_kernel(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model(parser: Any) -> None:
-    parser.add_argument("--model", help="a model file (default: a shipped one)")
+    def file_or_none(text: str) -> str | None:
+        return None if text == SHIPPED else text
+
+    parser.add_argument("--model", type=file_or_none, help=f"a model file, or {SHIPPED}, which is the default")
 
 
 def add_scales(parser: argparse.ArgumentParser) -> None:

@@ -25,7 +25,7 @@ JUDGING_PROBLEMS = 150  # at most, for each part
 
 
 def with_bases_candidates(base: Model, dataset: Dataset, measured: Candidates) -> tuple[Dataset, Candidates]:
-    """The dataset with the base's configs added, and each signature's candidates. Those of another kernel are no use."""
+    """The dataset with the base's configs added, and each signature's candidates. Another kernel's are no use."""
     if base.header.kernel != dataset.metadata.kernel:
         return dataset, measured
     dataset = replace(dataset, configs=list(dict.fromkeys([*dataset.configs, *base.configs])))

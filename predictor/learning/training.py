@@ -78,18 +78,18 @@ def train(
     require_type("dataset", dataset, Dataset, "what load_dataset returns")
     dataset, seed = noticing_gaps(dataset.usable()), whole_number("seed", seed, least=0)
     _check_trainable(dataset)
-    if (base := opened(base, "base")) is not None:
+    if (start := opened(base, "base")) is not None:
         if max_configs is not None:
             raise InputError("an adapted model has its base's configs too: limit them when you predict")
-        if base.header.op != dataset.sweeps[0].problem.op or base.header.winners_only != dataset.metadata.winners_only:
-            raise InputError(f"the base is a {base.header.op} model, and the data is of another op or kind")
-        if base.network is None or base.header.ranks_as_format_1:
-            return add_trees(base, dataset, seed, progress)
+        if (start.header.op, start.header.winners_only) != (dataset.sweeps[0].problem.op, dataset.labels is WINNERS):
+            raise InputError(f"the base is a {start.header.op} model, and the data is of another op or kind")
+        if start.network is None or start.header.ranks_as_format_1:
+            return add_trees(start, dataset, seed, progress)
     if max_configs is not None:
         dataset = _within_budget(dataset, whole_number("max_configs", max_configs))
         _check_trainable(dataset)
     with threadpool_limits(1, "blas"):  # or rounding, and so the model, would depend on the number of cores
-        return fit(dataset, _recipe(dataset, bool(quick), base), seed, progress, base)
+        return fit(dataset, _recipe(dataset, bool(quick), start), seed, progress, start)
 
 
 def _recipe(dataset: Dataset, quick: bool, base: Model | None) -> Recipe:
