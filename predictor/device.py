@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import dtypes
-from .errors import InputError, require_type, unknown
+from .errors import InputError, missing_extra, require_type, unknown
 from .files import PathLike, cached_until_changed, read_toml
 from .frozen import FrozenDict
 from .problem import whole_number
@@ -120,7 +120,7 @@ def _at_hand() -> Device:
     try:
         runtime = import_module(".gpu.runtime", __package__)
     except ModuleNotFoundError as error:
-        raise InputError(f"the device auto needs {error.name}: pip install 'tile-predictor[gpu]'") from None
+        raise missing_extra("the device auto", error.name, "gpu") from None
     return runtime.current_device()
 
 

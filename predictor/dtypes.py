@@ -10,21 +10,28 @@ _SPELLINGS = {
     "bf16": "bfloat16 bfp16",
     "f16": "fp16 float16 half",
     "f32": "fp32 float32 float single",
-    "tf32": "tfloat32 tensorfloat32",
+    "tf32": "tfloat32 tensorfloat32 xf32",
     "i8": "int8 s8",
     "i32": "int32",
     "fp8_e4m3": "fp8 f8 e4m3 e4m3fn fp8e4m3fn float8e4m3fn float8e4m3 f8e4m3fn f8e4m3 fp8e4nv float8e4nv",
     "fp8_e5m2": "bf8 e5m2 float8e5m2 f8e5m2 fp8e5 float8e5",
-    "fp8_e4m3fnuz": "e4m3fnuz float8e4m3fnuz f8e4m3fnuz fp8e4b8 float8e4b8",
-    "fp8_e5m2fnuz": "e5m2fnuz float8e5m2fnuz f8e5m2fnuz fp8e5b16 float8e5b16",
+    "fp8_e4m3fnuz": "f8fnuz e4m3fnuz float8e4m3fnuz f8e4m3fnuz fp8e4b8 float8e4b8",
+    "fp8_e5m2fnuz": "bf8fnuz e5m2fnuz float8e5m2fnuz f8e5m2fnuz fp8e5b16 float8e5b16",
 }
 _NAMES = {word: name for name, words in _SPELLINGS.items() for word in [name.replace("_", ""), *words.split()]}
 
 
+def _word(dtype: object) -> str:
+    return str(dtype).strip().lower().rpartition(".")[2].removesuffix("_r").replace("_", "").replace("-", "")
+
+
+def is_dtype(name: object) -> bool:
+    return _word(name) in _NAMES
+
+
 def canonical(dtype: object) -> str:
-    """Our name for `torch.bfloat16`, `FP16`, `half` and the like."""
-    word = str(dtype).strip().lower().rpartition(".")[2].replace("_", "").replace("-", "")
-    if word not in _NAMES:
+    """Our name for `torch.bfloat16`, `FP16`, `half`, `f16_r` and the like."""
+    if (word := _word(dtype)) not in _NAMES:
         raise unknown("dtype", str(dtype), BYTES)
     return _NAMES[word]
 

@@ -19,3 +19,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
 def require_type(name: str, value: object, allowed: type | UnionType, description: str) -> None:
     if not isinstance(value, allowed):
         raise InputError(f"{name} must be {description}, not {type(value).__name__}")
+
+
+def missing_extra(what: str, package: str | None, extra: str) -> InputError:
+    return InputError(f"{what} needs {package}, which is not installed: pip install 'tile-predictor[{extra}]'")

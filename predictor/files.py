@@ -5,10 +5,13 @@ import gzip
 import logging
 import lzma
 import os
+import shutil
+import sys
+import tempfile
 import tomllib
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache, wraps
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +21,7 @@ from .errors import InputError, require_type
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+STDIN = "-"
 MAX_FILE_BYTES = 2**30
 COMPRESSIONS: dict[str, Any] = {".xz": lzma.open, ".gz": gzip.open, ".bz2": bz2.open}
 
@@ -31,18 +35,47 @@ def require_path(name: str, path: object) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    """Yield a scratch path whose content takes the place of `path`'s only if the block succeeds.
+
+    A file keeps its mode, a link is followed, and a pipe or a device is written into.
+    """
     require_path("path", path)
-    path = Path(path)
-    if path.is_dir():
+    if Path(path).is_dir():
         raise InputError(f"{path} is a folder: name a file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid4().hex}.tmp")
+    if _is_stream(Path(path)):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, "scratch")
+            with open(path, "ab") as stream:  # which keeps what a shell's >> has there
+                stream.write(Path(folder, "scratch").read_bytes())
+        return
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{target.name}.{uuid4().hex}.tmp")
     try:
+        scratch.touch(0o600 if target.exists() else 0o666)  # a private file is never readable in between
         yield scratch
-        scratch.replace(path)
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _is_stream(path: Path) -> bool:
+    """`/dev/stdout` is one even where it leads to a file."""
+    return path.exists() and (not path.is_file() or path.parent in (Path("/dev"), Path("/dev/fd")))
+
+
+def require_writable(path: PathLike) -> None:
+    """Find out before long work whether `replacing` will succeed."""
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder: name a file")
+    if not _is_stream(Path(path)):
+        folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(f"cannot write {path} into {folder}: {error.strerror}") from None
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -85,18 +118,20 @@ def check_size(path: PathLike) -> None:
         raise InputError(f"{path} is over the limit of 1 GiB for one file")
 
 
-def read_bytes(path: Path) -> bytes:
-    """A file's content, unpacked if its name says that it is compressed."""
-    check_size(path)
+def read_bytes(path: PathLike) -> bytes:
+    """The content of a file or a pipe, or for "-" of standard input, unpacked if its name says that it is packed."""
+    is_stdin, suffix = os.fspath(path) == STDIN, Path(path).suffix.lower()
+    if not is_stdin:
+        check_size(path)
     try:
-        with COMPRESSIONS.get(path.suffix, open)(path, "rb") as file:
+        with nullcontext(sys.stdin.buffer) if is_stdin else COMPRESSIONS.get(suffix, open)(path, "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
-        if path.suffix == ".zlib":  # a bare stream, which has no `open`
+        if suffix == ".zlib":  # a bare stream, which has no `open`
             content = zlib.decompressobj().decompress(content, MAX_FILE_BYTES + 1)
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"{path} is truncated or unreadable: {error}") from None
     if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{path} unpacks to over the limit of 1 GiB")
+        raise InputError(f"{path} holds over the limit of 1 GiB")
     return content
 
 

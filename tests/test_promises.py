@@ -16,7 +16,7 @@ from predictor import Conv2d, Gemm, load_dataset, rank, train
 STORED = Path(__file__).with_name("stored")
 # From the bottom up. A module may import from its own layer and those before it.
 LAYERS = [
-    "errors frozen files dtypes problem columns config device driver limits",
+    "errors frozen files progress dtypes problem columns config device driver limits",
     "seeds",
     "kernels",
     "model",
@@ -65,6 +65,14 @@ def test_format_3_keeps_directions_and_strides_by_axis():
         assert str(dataset.configs[sweep.best]) == entry["winner"]
         (pick,) = rank(problem, "mi300x", model=STORED / "format-3.model", top=1)
         assert (pick.source, str(pick.config)) == ("model", entry["pick"])
+
+
+def test_a_stored_checksum_still_holds(tmp_path):
+    path = STORED / "format-3-checksum.parquet"
+    assert load_dataset(path).to_frame().equals(load_dataset(STORED / "format-2.parquet").to_frame())
+    (tmp_path / "changed.parquet").write_bytes(path.read_bytes().replace(b"parquet-cpp", b"parquet-CPP"))
+    with pytest.raises(predictor.InputError, match="damaged"):
+        load_dataset(tmp_path / "changed.parquet")
 
 
 def test_a_format_1_model_can_be_adapted(small):

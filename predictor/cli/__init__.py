@@ -7,13 +7,17 @@ import argparse
 import logging
 import os
 import shlex
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from .. import __version__
 from ..errors import InputError
 from . import exports, imports, learn, measure, query
+from .options import check_out
 
 
 class Parser(argparse.ArgumentParser):
@@ -30,13 +34,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log, handler = logging.getLogger("predictor"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+    status = 0
     try:
         options = parser.parse_args(arguments)
         options.command = shlex.join(["predictor", *(sys.argv[1:] if arguments is None else arguments)])
-        return options.run(options) or 0
+        check_out(options)
+        with _exiting_on_signals():
+            status = options.run(options) or 0
+        sys.stdout.flush()
     except BrokenPipeError:  # as in `predictor predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (InputError, OSError) as error:
         print("predictor:", " ".join(str(error).split()), file=sys.stderr)
         return 2
@@ -44,3 +51,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         log.removeHandler(handler)
+    return status
+
+
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """By default these signals end Python at once. An exit unwinds, which stops children and removes scratch files."""
+    is_main = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if is_main and hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]  # not under nohup
+    for number in numbers:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

@@ -76,8 +76,6 @@ def _add_library(
 
 
 def _export(options: argparse.Namespace) -> None:
-    inputs = (getattr(options, name, None) for name in ("shapes", "model", "heuristic", "library"))
-    shared.refuse_overwriting(options.out, filter(None, inputs))
     text, note = options.render(options, get_device(options.device))
     write_text(options.out, text)
     log.info("wrote %s: %s", options.out, note)

@@ -21,11 +21,14 @@ def add_commands(commands: Any) -> None:
 
     parser = _add_importer(importers, "triton-cache", _triton_cache)
     parser.add_argument(
-        "--key", type=_names, default=["M", "N", "K"], help="the autotune key's fields (default: M,N,K)"
+        "--key", type=shared.names, default=["M", "N", "K"], help="the autotune key's fields (default: M,N,K)"
     )
-    parser.add_argument("--tile", type=_names, help="the tile's three meta-parameters, if their names are unusual")
+    parser.add_argument(
+        "--tile", type=shared.names, help="the tile's three meta-parameters, if their names are unusual"
+    )
     parser.add_argument("--kernel", help="the function's name, where a folder holds several")
     _add_operands(parser)
+    _add_importer(importers, "inductor-log", _inductor_log)
     _add_operands(_add_importer(importers, "iree-tuner", _iree_tuner))
     parser = _add_importer(importers, "rocmlir", _rocmlir)
     parser.add_argument("--op", choices=("gemm", "conv2d"), help="where the files have both")
@@ -36,10 +39,6 @@ def add_commands(commands: Any) -> None:
     parser = _add_importer(importers, "miopen", _miopen)
     parser.add_argument("--direction", choices=DIRECTIONS, help="only these convs")
     _add_importer(importers, "aiter", _aiter)
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
 
 
 def _add_importer(importers: Any, name: str, read: Any) -> argparse.ArgumentParser:
@@ -66,7 +65,6 @@ def _operands(options: argparse.Namespace) -> dict[str, Any]:
 def _import(options: argparse.Namespace) -> None:
     from ..data.storage import save_dataset
 
-    shared.refuse_overwriting(options.out, options.files)
     dataset = options.read(options, get_device(options.device))
     save_dataset(dataset, options.out)
     log.info("%s: %s", options.out, dataset.summary())
@@ -79,6 +77,13 @@ def _triton_cache(options: argparse.Namespace, device: Device) -> "Dataset":
     if options.tile and len(options.tile) != 3:
         raise InputError("--tile names three meta-parameters, for M, N and K")
     return import_triton_cache(options.files, device, options.key, options.kernel, options.tile, **_operands(options))
+
+
+def _inductor_log(options: argparse.Namespace, device: Device) -> "Dataset":
+    """The AUTOTUNE blocks that torch.compile prints under max-autotune."""
+    from ..formats.inductor_log import import_inductor_log
+
+    return import_inductor_log(options.files, device)
 
 
 def _iree_tuner(options: argparse.Namespace, device: Device) -> "Dataset":

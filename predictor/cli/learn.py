@@ -3,6 +3,7 @@
 import argparse
 import logging
 import math
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from ..model.file import load_model, opened
 from ..model.finding import models_for, shipped_models
 from ..seeds.table import table_names
 from . import options as shared
+from .output import print_verdict
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
@@ -35,6 +37,7 @@ def add_commands(commands: Any) -> None:
     who.add_argument("--model", help="score this model, or 'shipped', on every problem, and do not refit")
     who.add_argument("--cross-validate", action="store_true", help="hold out each fifth in turn; for small datasets")
     parser.add_argument("--out", required=True, metavar="DIR", help="for metrics.json and report.html")
+    parser.set_defaults(out_files=["metrics.json", "report.html"])
 
     parser = shared.add_command(commands, "compare", compare)
     parser.add_argument(
@@ -63,9 +66,11 @@ def _percent(text: str) -> float:
 
 
 def _add_data(parser: argparse.ArgumentParser, how_many: str) -> None:
-    parser.add_argument("datasets", nargs=how_many, metavar="DATASET", help="Parquet or CSV")
+    parser.add_argument("datasets", nargs=how_many, metavar="DATASET", help="Parquet or CSV; - is standard input")
     shared.add_device(parser, required=False)
     shared.add_kernel(parser)
+    parser.add_argument("--knobs", type=shared.names, metavar="A,B", help="the columns that are the kernel's own knobs")
+    parser.add_argument("--winners", action="store_true", help="use only each problem's best config, and no times")
 
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
@@ -82,7 +87,10 @@ def _load(options: argparse.Namespace) -> "Dataset":
     from ..data.storage import bundled_datasets, load_dataset
 
     paths = options.datasets or bundled_datasets(options.kernel)
-    return noticing_gaps(load_dataset(*paths, device=options.device, kernel=options.kernel))
+    how = {name: getattr(options, name) for name in ("device", "kernel", "knobs", "winners")}
+    if not (dataset := load_dataset(*paths, **how).comparable()).sweeps:
+        raise InputError("no problem in the data has a result")
+    return noticing_gaps(dataset)
 
 
 def _training(options: argparse.Namespace, dataset: "Dataset") -> dict[str, Any]:
@@ -100,18 +108,17 @@ def train(options: argparse.Namespace) -> None:
     from ..evaluation.pruning import FLAT_RULE, pruning
     from ..learning.training import train
 
-    shared.refuse_overwriting(options.out, options.datasets)
     dataset = _load(options)
     settings = _training(options, dataset)
     train(dataset, **settings).save(options.out)
     log.info("%s", dataset.summary())
-    for limit in pruning(dataset.usable()):
+    for limit in pruning(dataset):
         if limit["winners_lost"] and limit["limit"] != FLAT_RULE:
             log.warning(
                 "%(winners_lost)d problems' winners break the limit on %(limit)s, so they are never picked", limit
             )
     log.info("wrote %s; refitting without a fifth of the problems, to score it", options.out)
-    print("\n".join(held_out_lines(dataset.usable(), partial(train, **settings), settings["base"])))
+    print("\n".join(held_out_lines(dataset, partial(train, **settings), settings["base"])))
 
 
 def _nearest_model(dataset: "Dataset") -> Model:
@@ -138,53 +145,60 @@ def evaluate(options: argparse.Namespace) -> None:
     log.info("%s\nwrote metrics.json and report.html in %s", dataset.summary(), options.out)
 
 
-def _scores(dataset: "Dataset", picker: str) -> tuple["Scores", int]:
-    """A picker's scores, and how many of the problems it trained on."""
+def _scores(dataset: "Dataset", picker: str) -> tuple["Scores", list[str]]:
+    """A picker's scores, and the ends of sentences that say why they may mislead."""
     from ..evaluation.pickers import by_heuristic, by_model
     from ..evaluation.scoring import score
 
     if picker != shared.SHIPPED and (picker.endswith(".toml") or not (Path(picker).suffix or Path(picker).is_file())):
-        return score(dataset, list(map(by_heuristic(dataset, picker), dataset.sweeps)), baseline=True), 0
+        return score(dataset, list(map(by_heuristic(dataset, picker), dataset.sweeps)), baseline=True), []
     model = None if picker == shared.SHIPPED else load_model(picker)
+    answers, caveats = list(map(by_model(dataset, model), dataset.sweeps)), []
+    if reasons := Counter(answer.fallback_reason for answer in answers if answer.fallback_reason):
+        why = reasons.most_common(1)[0][0]
+        if reasons.total() == len(answers):
+            raise InputError(f"the model {picker} answered none of the problems, so it was not tested: {why}")
+        caveats.append(f"left {reasons.total():,} of these problems to the fallback, mostly since {why}.")
     kinds = {(sweep.device, dataset.metadata.kernel, sweep.problem.op) for sweep in dataset.sweeps}
     models = [model] if model else [one.model for kind in kinds for one in models_for(*kind)]
     groups = {group for one in models for group in one.groups.tolist()}
-    seen = sum(dataset.group(sweep.problem) in groups for sweep in dataset.sweeps)
-    return score(dataset, list(map(by_model(dataset, model), dataset.sweeps))), seen
+    if seen := sum(dataset.group(sweep.problem) in groups for sweep in dataset.sweeps):
+        caveats.append(f"trained on the layers of {seen:,} of these problems: its figures are optimistic.")
+    return score(dataset, answers), caveats
 
 
 def compare(options: argparse.Namespace) -> int:
     """Compare two pickers problem by problem. Exits 1 if B is slower than A past a threshold."""
     from ..evaluation.compare import Comparison
 
-    dataset = _load(options).usable()
-    if not dataset.sweeps:
-        raise InputError("no problem in the data has a result")
-    (old, old_seen), (new, new_seen) = (_scores(dataset, picker) for picker in (options.a, options.b))
+    dataset = _load(options)
+    (old, of_old), (new, of_new) = (_scores(dataset, picker) for picker in (options.a, options.b))
     comparison = Comparison(dataset, (options.a, options.b), old, new)
-    print(comparison.text(markdown=options.format == "markdown"), end="\n\n")
-    for label, seen in (("A", old_seen), ("B", new_seen)):
-        if seen:
-            print(
-                f"{label} trained on the layers of {seen:,} of these problems: its figures are optimistic.", end="\n\n"
-            )
     failures = comparison.failures(options.threshold / 100, options.worst_threshold / 100)
-    print(f"FAIL: {'; '.join(failures)}." if failures else f"PASS: no size class loses over {options.threshold:g}%.")
+    paragraphs = [
+        comparison.text(markdown=options.format == "markdown"),
+        *(f"A {caveat}" for caveat in of_old),
+        *(f"B {caveat}" for caveat in of_new),
+        f"FAIL: {'; '.join(failures)}." if failures else f"PASS: no size class loses over {options.threshold:g}%.",
+    ]
+    print_verdict("\n\n".join(paragraphs))
     return int(bool(failures))
 
 
 def fit_seeds(options: argparse.Namespace) -> None:
     """Search for the seed table that does best on four fifths of a dataset, and score it on the rest."""
     from ..evaluation.compare import Comparison
+    from ..evaluation.pickers import by_heuristic
+    from ..evaluation.scoring import score
     from ..evaluation.seed_search import fit_seeds
 
     if not options.out.endswith(".toml"):
         raise InputError("--out must end in .toml, which is how --heuristic knows a file")
-    training, test = _load(options).usable().split()
+    training, test = _load(options).split()
     if len(training.sweeps) < 10 or not test.sweeps:
         raise InputError("too few problems to fit seeds on and hold some out")
     table = fit_seeds(training, options.start, progress=True)
-    old, _ = _scores(test, options.start)
+    old, new = (score(test, list(map(by_heuristic(test, one), test.sweeps)), True) for one in (options.start, table))
     write_text(options.out, table.to_toml())
     names = (options.start, f"{options.out}, on held-out problems")
-    print(Comparison(test, names, old, _scores(test, options.out)[0]).text())
+    print(Comparison(test, names, old, new).text())

@@ -39,8 +39,8 @@ def collect(options: argparse.Namespace) -> None:
         raise InputError("--budget must be a positive number of seconds")
     if options.model and not options.shortlist:
         raise InputError("--model needs --shortlist")
-    problems = read_shapes(options.shapes) if options.shapes else mix(options.mix, options.count, options.seed)
     device, model = options.device and get_device(options.device), options.model and load_model(options.model)
+    problems = read_shapes(options.shapes, device) if options.shapes else mix(options.mix, options.count, options.seed)
     runner: Cluster | Local = Cluster(options.scheduler, device) if options.scheduler else Local(device)
     with closing(runner):
         collect(problems, options.out, runner, options.budget, options.shortlist, model, options.kernel)

@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 import sys
+from contextlib import suppress
 from typing import Any
 
 
@@ -23,6 +24,12 @@ def print_rows(rows: list[dict[str, Any]], style: str) -> None:
         from tabulate import tabulate  # slow to import
 
         print(tabulate(rows, "keys", disable_numparse=True))
+
+
+def print_verdict(text: str) -> None:
+    """For a gate, whose exit status must not depend on whether anyone reads to the end."""
+    with suppress(BrokenPipeError):
+        print(text)
 
 
 def _as_text(cell: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 from ..columns import table_rows
 from ..config import FIELDS, VENDOR, Config
 from ..device import Device, get_device, known_devices
-from ..errors import InputError
+from ..errors import InputError, missing_extra
 from ..kernels import LAUNCHABLE, get_kernel
 from ..kernels.auto import Auto, runner
 from ..kernels.inductor import Inductor, template_name
@@ -26,7 +26,7 @@ from ..problem import Problem
 from ..ranking import Prediction, check, choose_kernel, rank
 from . import options as shared
 from .explain import quantities, removed
-from .output import add_format, print_rows
+from .output import add_format, print_rows, print_verdict
 
 log = logging.getLogger(__name__)
 WORTH_PROCESSES = 20_000  # problems; each process takes a second to start
@@ -45,7 +45,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--top", type=shared.count, help="configs for each problem (default: 1)")
     parser.add_argument("--max-configs", type=shared.count, metavar="N", help="hold the model to its N most useful")
     parser.add_argument("--explain", action="store_true", help="show the leaders, and what decided among them")
-    parser.add_argument("--shapes", metavar="FILE", help="a table of problems")
+    parser.add_argument("--shapes", metavar="FILE", help="a table of problems or a program's log; - is standard input")
     add_format(parser)
     shared.add_problem(parser)
 
@@ -152,13 +152,15 @@ def check_config(options: argparse.Namespace) -> int:
     kernel = options.kernel or "triton"
     checks = check(problem, config, device, kernel=kernel)
     usage = _compile(kernel, problem, config, device) if options.compile else None
-    print(f"{config} for {problem} on {device}")
-    for one in checks:
-        print(f"{'ok      ' if one.passed else 'REJECTED'}  {one}")
+    lines = [f"{config} for {problem} on {device}"]
+    lines += [f"{'ok      ' if one.passed else 'REJECTED'}  {one}" for one in checks]
     if (config.num_stages or 0) > 1:
-        print(_overlap(kernel, problem, config, device))
+        lines.append(_overlap(kernel, problem, config, device))
     if usage is not None:
-        print(f"compiled: {usage.registers} registers, {usage.spills} spilled, {usage.shared_bytes:,} shared bytes")
+        lines.append(
+            f"compiled: {usage.registers} registers, {usage.spills} spilled, {usage.shared_bytes:,} shared bytes"
+        )
+    print_verdict("\n".join(lines))
     overflows = usage is not None and usage.shared_bytes > device.shared_bytes
     return int(overflows or not all(one.passed for one in checks))
 
@@ -181,7 +183,7 @@ def _compile(kernel: str, problem: Problem, config: Config, device: Device) -> U
     try:
         compiler = import_module("predictor.gpu.cross_compile")
     except ModuleNotFoundError as error:
-        raise InputError(f"--compile needs {error.name}: install the gpu extra, pip install '.[gpu]'") from None
+        raise missing_extra("--compile", error.name, "gpu") from None
     return compiler.usage(problem, config, device, kernel)
 
 

@@ -6,8 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from tqdm import tqdm
-
 from ..data.dataset import Metadata
 from ..data.journal import Entry
 from ..data.recording import Recorder
@@ -16,6 +14,7 @@ from ..files import PathLike
 from ..kernels.tma import Tma, obstacle
 from ..model import Model
 from ..problem import Problem
+from ..progress import with_progress
 from .runners import Runner
 from .sweep import plan
 
@@ -48,9 +47,7 @@ def collect(
     jobs = [plan(problem, runner.device, kernel, shortlist, model) for problem in todo]
     finished = timings = failed = 0
     try:
-        for result in tqdm(
-            runner.results(jobs, start + budget_s), "problems", len(jobs), mininterval=5, disable=not jobs
-        ):
+        for result in with_progress(runner.results(jobs, start + budget_s), "problems", len(jobs)):
             recorder.add(
                 Entry(metadata, runner.device, result.problem, result.configs, result.times_us, result.vendor_time_us)
             )

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Protocol
 
 from ..device import Device
-from ..errors import InputError
+from ..errors import InputError, missing_extra
 from .sweep import Bench, Job, Result, measure
 
 MakeBench = Callable[[Device | None], Bench]
@@ -20,7 +20,7 @@ def gpu_bench(device: Device | None) -> Bench:
     try:
         from ..gpu.bench import GpuBench
     except ModuleNotFoundError as error:
-        raise InputError(f"collecting needs {error.name}: install the gpu extra, pip install '.[gpu]'") from None
+        raise missing_extra("collecting", error.name, "gpu") from None
     return GpuBench(device)
 
 
@@ -58,7 +58,7 @@ class Cluster:
         try:
             from distributed import Client
         except ModuleNotFoundError:
-            raise InputError("--scheduler needs Dask: install the cluster extra, pip install '.[cluster]'") from None
+            raise missing_extra("--scheduler", "Dask", "cluster") from None
         try:
             self._client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:

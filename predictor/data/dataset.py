@@ -1,5 +1,6 @@
 """Measurements in memory: for each problem on a device, the configs that were tried and their times."""
 
+import logging
 from array import array
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
@@ -15,6 +16,8 @@ from ..device import Device
 from ..errors import InputError
 from ..problem import FOLDS, TEST_FOLD, Problem, group_hash
 from .labels import TIMINGS, WINNERS, Timings, Winners
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -180,6 +183,27 @@ class Dataset:
     def usable(self) -> "Dataset":
         """Without the problems on which every config failed."""
         return self.subset(sweep for sweep in self.sweeps if self.labels.ran(sweep).any())
+
+    def comparable(self) -> "Dataset":
+        """The usable problems, less those with no two different times, on which any pick would seem perfect."""
+        usable = self.usable()
+        if self.labels is WINNERS:
+            return usable
+        sweeps = [sweep for sweep in usable.sweeps if sweep.slowest < 1]
+        if usable.sweeps and not sweeps:
+            raise InputError(
+                "no problem has two configs with different times, so no pick can be scored. "
+                "If each row is a problem's best config, pass --winners"
+            )
+        if left_out := len(usable.sweeps) - len(sweeps):
+            log.warning("%s problems are left out, since they have no two different times", f"{left_out:,}")
+        return self.subset(sweeps)
+
+    def winners(self) -> "Dataset":
+        """Each problem's fastest configs, without their times. In data with no time at all, each row is a winner."""
+        timed = [sweep.only(sweep.efficiency == 1) for sweep in self.sweeps if np.isfinite(sweep.times_us).any()]
+        sweeps = [replace(sweep, times_us=np.full(len(sweep.configs), nan)) for sweep in timed or self.sweeps]
+        return replace(self, metadata=replace(self.metadata, winners_only=True, tuner_chose=False), sweeps=sweeps)
 
     def split(self, fold: int = TEST_FOLD) -> tuple["Dataset", "Dataset"]:
         """Four fifths of the groups, and the fifth that is held out."""

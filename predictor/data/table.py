@@ -1,27 +1,24 @@
 """Users' tables, as spreadsheets and people save them. Every error names the file and the line."""
 
-import csv
+import json
 import re
-import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import MISSING, dataclass, fields
-from difflib import get_close_matches
-from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
+from .. import dtypes
 from ..columns import AXIS_COLUMNS, COLUMN_TYPES, with_axes_joined
+from ..device import Device
 from ..errors import InputError
-from ..files import PathLike, check_size
-from ..problem import Conv2d, Gemm, Problem
+from ..problem import Conv2d, Problem
+from .delimited import read_sections
+from .parquet import read_parquet
+from .source import Source
 
 T = TypeVar("T")
-MAX_ROWS = 50_000_000
-HEADER_SEARCH_LINES = 50
 PROBLEM_COLUMNS = list(COLUMN_TYPES)
 
 
@@ -31,18 +28,19 @@ def column_name(text: str) -> str:
 
 @dataclass
 class Table:
-    path: PathLike
+    source: Source
     frame: pd.DataFrame  # indexed by line or row number, with the columns under `column_name`
     spellings: dict[str, str]  # the columns' names as the file has them
     metadata: dict[bytes, bytes]
-    separator: str | None  # None for Parquet
 
-    def error(self, line: int, message: object) -> InputError:
-        return InputError(f"{self.path}, {'line' if self.separator else 'row'} {line}: {message}")
-
-    def require(self, columns: Sequence[str]) -> None:
+    def require(self, columns: Sequence[str], hint: str = "") -> None:
         if missing := [column for column in columns if column not in self.frame]:
-            raise InputError(f"{self.path}: missing column {', '.join(missing)}")
+            found = hint or f"It has {', '.join(self.spellings[column] for column in self.frame)}"
+            raise InputError(f"{self.source.path}: missing column {', '.join(missing)}. {found}")
+
+    def values(self, column: str) -> set[str]:
+        """Its distinct cells, in lower case."""
+        return {str(cell).lower() for cell in self.frame[column].dropna().unique()}
 
     def distinct(self, columns: Sequence[str], make: Callable[[dict[str, Any]], T]) -> tuple[np.ndarray, list[T]]:
         """Apply `make` once to each distinct row of `columns`, less its empty cells. Also: each row's number."""
@@ -54,122 +52,64 @@ class Table:
             try:
                 made.append(make({name: cell for name, cell in zip(columns, cells) if cell is not None}))
             except InputError as error:
-                raise self.error(line, error) from None
+                raise self._error(line, str(error)) from None
         return codes, made
 
+    def _error(self, line: int, message: str) -> InputError:
+        """The message has our name for a column, so add the file's."""
+        for word in message.split()[:2]:
+            if word in self.frame and column_name(self.spellings[word]) != word:
+                message += f" (in the column {self.spellings[word]})"
+        return self.source.error(line, message)
+
     def decimals(self, column: str) -> np.ndarray:
-        """A column as floats, NaN where a cell is empty or says that there is no value."""
+        """A column as floats, NaN where a cell is empty or has words such as OOM in place of a number."""
         cells = self.frame[column]
         if pd.api.types.is_numeric_dtype(cells):
             return cells.to_numpy(np.float64, na_value=np.nan)
         text = cells.astype("string").str.lower()
+        text = text.where(text.str.contains(r"\d", na=False) & ~text.str.match(r"\W*[a-z]{3}", na=False))
         commas = text[text.str.fullmatch(r"[+-]?\d+,\d+(e[+-]?\d+)?", na=False)]
         could_be_thousands = commas.str.fullmatch(r"[1-9]\d{0,2},\d{3}").all()
         if not could_be_thousands and not text.str.contains(".", regex=False, na=False).any():
             text = text.str.replace(",", ".")
         numbers = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        absent = text.isna() | text.isin(["nan", "na", "n/a", "#n/a", "null", "none", "-", "failed"])
-        if (bad := np.isnan(numbers) & ~absent.to_numpy()).any():
+        if (bad := np.isnan(numbers) & text.notna().to_numpy()).any():
             cell = cells.iloc[bad.argmax()]
-            raise self.error(cells.index[bad.argmax()], f"{column} is {cell!r}: write a plain number, like 1234.5")
+            raise self._error(cells.index[bad.argmax()], f"{column} is {cell!r}: write a plain number, like 1234.5")
         return numbers
 
-    def refuse_misspelled_columns(self) -> None:
-        """An ignored `transb` or `padding` would silently describe other problems."""
-        absent = [column for column in PROBLEM_COLUMNS if column not in self.frame]
-        for column in self.frame.columns.difference(PROBLEM_COLUMNS):
-            meant = {"padding": ["pad_h and pad_w"], "pad": ["pad_h and pad_w"], "batch_size": ["batch"]}.get(column)
-            if meant := meant or get_close_matches(column, absent, n=1, cutoff=0.85):
-                raise InputError(f"{self.path}: column {column} is not known; did you mean {meant[0]}?")
 
-    def problem_kind(self) -> type[Problem]:
-        kind = Conv2d if {"in_h", "in_channels", "filter_h"} & set(self.frame) else Gemm
-        self.require([field.name for field in fields(kind) if field.default is MISSING])
-        return kind
-
-
-def is_parquet(path: PathLike) -> bool:
-    with open(path, "rb") as file:
-        return file.read(4) == b"PAR1"
-
-
-def read_table(path: PathLike, known: Collection[str]) -> Table:
-    """Parquet, or text with commas, semicolons or tabs. The header is the line that names most `known` columns."""
-    check_size(path)
-    if is_parquet(path):
-        try:
-            if pq.read_metadata(path).num_rows > MAX_ROWS:
-                raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows")
-            stored = pq.read_table(path)
-        except (pa.ArrowException, OSError):
-            raise InputError(f"{path} is a truncated or damaged Parquet file") from None
-        frame = stored.to_pandas(strings_to_categorical=True, ignore_metadata=True)
-        frame.index += 1
-        names, metadata, separator = stored.column_names, stored.schema.metadata or {}, None
+def read_table(source: Source, known: Collection[str]) -> Table:
+    """Parquet, a JSON list of rows, or text whose header has some of the `known` columns."""
+    metadata: dict[bytes, bytes] = {}
+    if source.is_parquet:
+        stored = read_parquet(source)
+        sections = [stored.to_pandas(strings_to_categorical=True, ignore_metadata=True)]
+        sections[0].index += 1
+        metadata = stored.schema.metadata or {}
+    elif str(source.path).lower().removesuffix(".gz").endswith(".json"):
+        sections = [_json_rows(source)]
     else:
-        (frame, names, separator), metadata = _read_text(path, known), {}
-    frame.columns = [column_name(name) for name in names]
-    frame = frame.loc[:, frame.columns != ""]
-    if frame.columns.has_duplicates:
-        raise InputError(f"{path}: column {frame.columns[frame.columns.duplicated()][0]} appears twice")
-    if frame.empty:
-        raise InputError(f"{path} has a header but no rows")
-    return Table(path, frame, {column_name(name): name.strip() for name in names}, metadata, separator)
+        sections = list(read_sections(source, known))
+    spellings = {column_name(name): name.strip() for section in sections for name in section}
+    for section in sections:
+        names = pd.Index(map(column_name, section))
+        if len(twice := names[names.duplicated() & (names != "")]):
+            raise InputError(f"{source.path}: column {twice[0]} appears twice")
+        section.columns = names
+    if not (filled := [section.loc[:, section.columns != ""] for section in sections if len(section)]):
+        raise InputError(f"{source.path} has a header but no rows")
+    return Table(source, pd.concat(filled), spellings, metadata)
 
 
-def text_lines(path: PathLike) -> Iterator[str]:
+def _json_rows(source: Source) -> pd.DataFrame:
+    text = source.text
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            yield from file
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
-
-
-def _read_text(path: PathLike, known: Collection[str]) -> tuple[pd.DataFrame, list[str], str]:
-    headers = [
-        (number, separator, next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []))
-        for number, line in enumerate(islice(text_lines(path), HEADER_SEARCH_LINES), 1)
-        for separator in ",;\t"
-    ]
-
-    def recognised(header: tuple[int, str, list[str]]) -> int:
-        return len({column_name(name) for name in header[2]} & set(known))
-
-    if not any(map(recognised, headers)):
-        raise InputError(
-            f"{path}: found no header with columns such as {', '.join(list(known)[:3])}, "
-            "separated by commas, semicolons or tabs"
-        )
-    number, separator, names = max(headers, key=recognised)
-    try:
-        with (
-            open(path, encoding="utf-8-sig") as file,
-            warnings.catch_warnings(action="error", category=pd.errors.ParserWarning),
-        ):
-            for _ in range(number):  # not `skiprows`, which would obey a stray quote in a title
-                file.readline()
-            # One spare column lets rows end in a separator, and shows those that have a cell too many.
-            frame = pd.read_csv(
-                file,
-                sep=separator,
-                names=range(len(names) + 1),
-                dtype=str,
-                index_col=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                keep_default_na=False,
-                na_values=[""],
-            )
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        raise InputError(f"{path}: rows do not match the header: {str(error).strip()}") from None
-    frame.index += number + 1
-    frame = frame.apply(lambda cells: cells.str.strip().replace("", None)).dropna(how="all")
-    if (spare := frame.pop(len(names)).dropna()).size:
-        raise InputError(f"{path}, line {spare.index[0]}: more cells than the header has columns")
-    is_header = (frame == [name.strip() for name in names]).sum(axis=1) > len(names) / 2  # files joined end to end
-    return frame[~is_header], names, separator
+        rows = [{name: None if cell is None else str(cell) for name, cell in row.items()} for row in json.loads(text)]
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise InputError(f'{source.path} is not a JSON list of rows, such as [{{"m": 1, "n": 2, "k": 3}}]') from None
+    return pd.DataFrame(rows, index=range(1, len(rows) + 1))
 
 
 def integer(name: str, cell: Any) -> int:
@@ -193,7 +133,7 @@ def boolean(name: str, cell: Any) -> bool:
     raise InputError(f"{name} must be true or false, not {cell!r}")
 
 
-def make_problem(kind: type[Problem], cells: dict[str, Any]) -> Problem:
+def make_problem(kind: type[Problem], cells: dict[str, Any], device: Device | None = None) -> Problem:
     values: dict[str, Any] = {
         name: integer(name, cells[name]) for name in AXIS_COLUMNS if name in cells and kind is Conv2d
     }
@@ -203,4 +143,7 @@ def make_problem(kind: type[Problem], cells: dict[str, Any]) -> Problem:
             values[field.name] = parse(field.name, cells[field.name]) if parse else str(cells[field.name])
         elif field.default is MISSING:
             raise InputError(f"{field.name} is empty")
+    for name in ("dtype", "out_dtype"):
+        if values.get(name, "").lower().endswith("_r"):  # as AMD's BLAS spells types
+            values[name] = dtypes.on_device(dtypes.canonical(values[name]), device is not None and device.fp8_is_fnuz)
     return kind(**with_axes_joined(values))

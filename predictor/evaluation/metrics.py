@@ -23,6 +23,7 @@ from . import pickers
 from .pickers import Answer
 from .pruning import pruning
 from .scoring import Scores, agreement, average, distribution, gain, is_worse, score, score_timed_lists
+from .summary import VENDOR_LIBRARY
 
 PEER_NAMES = {
     "inductor": "Inductor's max-autotune list",
@@ -54,7 +55,7 @@ def compute_metrics(
     A way to train is refitted without the test fifth and scored on it, or with `every_fold` on each fifth in turn.
     A ready model is scored on every problem. Baselines never see the fifth that they answer.
     """
-    dataset, is_ready = noticing_gaps(dataset.usable()), isinstance(model, Model)
+    dataset, is_ready = noticing_gaps(dataset.comparable()), isinstance(model, Model)
     if isinstance(model, Model):
         ops = {sweep.problem.op for sweep in dataset.sweeps}
         if model.header.op not in ops:
@@ -229,7 +230,7 @@ def _references(whole: Dataset, test: Dataset, repeats: Dataset | None) -> dict[
     best_us = np.array([np.fmin.reduce(sweep.times_us) for sweep in test.sweeps])
     unsplit_us = [np.fmin.reduce(s.times_us[~whole.splits_k[s.configs]], initial=np.nan) for s in test.sweeps]
     for name, times_us in {
-        "vendor library": [sweep.notes.vendor_time_us for sweep in test.sweeps],
+        VENDOR_LIBRARY: [sweep.notes.vendor_time_us for sweep in test.sweeps],
         "compiler's own pick": [sweep.notes.baseline_time_us for sweep in test.sweeps],
         "best config without split-K": unsplit_us if whole.splits_k.any() else [],
     }.items():

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 
 from ..data.labels import SLOWER
-from .summary import AGREEMENT_TITLES
+from .summary import AGREEMENT_TITLES, VENDOR_LIBRARY
 
 Result = dict[str, Any]
-BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#999999"
+BLUE, VERMILION, GREY, SLATE = "#0072B2", "#D55E00", "#999999", "#5a6572"
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "",
@@ -57,16 +57,18 @@ def _values(result: Result, picker: str) -> np.ndarray:
 
 
 def means(axes: Axes, result: Result) -> None:
-    rows = sorted(result["pickers"].items(), key=lambda item: item[1]["mean"])
+    vendor = {name: row for name, row in result["references"].items() if name == VENDOR_LIBRARY}
+    rows = sorted((result["pickers"] | vendor).items(), key=lambda item: item[1]["mean"])
     for place, (name, row) in enumerate(rows):
-        colour = {"model": BLUE, result["strongest_baseline"]: VERMILION}.get(name, GREY)
+        colour = {"model": BLUE, result["strongest_baseline"]: VERMILION, VENDOR_LIBRARY: SLATE}.get(name, GREY)
         axes.barh(place, row["mean"], color=colour, height=0.7)
         axes.plot(row["interval"], [place, place], color="black", linewidth=1.2)
         axes.text(
             0.015, place, f"{row['mean']:.3f}", va="center", color="black" if colour == GREY else "white", clip_on=True
         )
     axes.set_yticks(range(len(rows)), [name for name, _ in rows])
-    axes.set(xlim=(0, 1.02), xlabel="agreement" if "agreement" in rows[0][1] else "efficiency (1 = exhaustive search)")
+    right = 1.02 * max(1, *(row["interval"][1] for _, row in rows))  # the vendor may beat every config
+    axes.set(xlim=(0, right), xlabel="agreement" if "agreement" in rows[0][1] else "efficiency (1 = exhaustive search)")
     if ceiling := result["references"].get("noise ceiling"):
         axes.axvline(ceiling["mean"], color="black", linestyle=":", label=f"noise ceiling, {ceiling['mean']:.3f}")
         _legend_below(axes)

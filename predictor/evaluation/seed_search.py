@@ -5,7 +5,6 @@ from dataclasses import replace
 from math import isnan, log
 
 import numpy as np
-from tqdm import tqdm
 
 from ..config import Config
 from ..data.dataset import Dataset, Sweep
@@ -17,6 +16,7 @@ from ..kernels.base import as_points, distances
 from ..kernels.iree import Iree
 from ..kernels.iree.op import dispatched
 from ..kernels.triton import Triton
+from ..progress import with_progress
 from ..seeds.table import CLASSES, Heuristic, SeedTable
 from .pickers import by_heuristic
 from .scoring import nearest_measured
@@ -73,7 +73,7 @@ def fit_seeds(dataset: Dataset, start: Heuristic = "seeds", progress: bool = Fal
     device: Device = dataset.sweeps[0].device
     best = kernel.seed_table(device, start)
     qualities = {op: quality(best, op) for op in by_op}
-    for _ in tqdm(range(PASSES), "passes", disable=not progress, leave=False):
+    for _ in with_progress(range(PASSES), "passes", PASSES, progress):
         before = best
         for op, size, name in _entries(list(by_op), isinstance(kernel, Triton)):
             for table in _variants(best, op, size, name):

@@ -6,6 +6,7 @@ from tabulate import tabulate
 
 from ..data.labels import AGREEMENT
 
+VENDOR_LIBRARY = "vendor library"  # its name among a result's references
 GROUPS = {
     "layer": "all problems with one (N, K), or one conv layer at any batch, on any device",
     "cell": "all problems with one (M, N)",
@@ -88,6 +89,8 @@ def caveats(metrics: dict[str, Any], result: dict[str, Any]) -> list[str]:
         "as the problem's slowest.": any(row["nearest_substituted"] for row in rows),
         "Published heuristics' configs were timed in these kernels, not their own, and of them only "
         "nvMatmulHeuristics can split K.": any(row["published"] for row in rows),
+        "The vendor library is no picker. Its figure is the best config's time over its own, so it exceeds 1 where it "
+        "beats every config.": VENDOR_LIBRARY in result["references"],
         "The noise ceiling is a second sweep's winner, scored on the first, over all repeated problems. Top 3 and 5 "
         "are chosen and scored on one sweep, so they can exceed it.": "noise ceiling" in result["references"],
     }

@@ -1,18 +1,18 @@
 """Problems as rocMLIR problem strings and MIOpenDriver command lines."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import dropwhile, islice
+from itertools import dropwhile
 from typing import Any
 
 from .. import dtypes
-from ..data.table import HEADER_SEARCH_LINES, boolean, integer, is_parquet, text_lines
+from ..data.source import HEADER_SEARCH_LINES, Source
+from ..data.table import boolean, integer
 from ..device import Device
 from ..errors import InputError
-from ..files import PathLike, check_size
 from ..problem import BACKWARD_DATA, BACKWARD_WEIGHTS, DIRECTIONS, FORWARD, Axis, Conv2d, Gemm, Problem
+from .logs import Shape, Unsupported, entry, written_lines
 
 _CONV_TYPES = {
     "conv": "f32",
@@ -55,63 +55,45 @@ _CONV = re.compile(r"(?:^|\s)(conv\w*)\s+(--?[a-zA-Z_].*)")
 _GEMM = re.compile(r"\s*-[a-zA-Z]\w*\s")
 
 
-class Unsupported(InputError):
-    """A well-formed problem of a kind that we have no word for."""
-
-
 def is_command_line(line: str) -> bool:
     return bool(_CONV.search(line) or _GEMM.match(line))
 
 
-def has_command_lines(path: PathLike) -> bool:
-    check_size(path)
-    return not is_parquet(path) and (any(is_command_line(one) for _, one in islice(_entries(path), 1)) or _is_log(path))
+def read_list(source: Source, device: Device | None) -> Iterator[Shape]:
+    """Of a file with nothing but command lines below its title, which is what comes before the first flag."""
+    lines = list(dropwhile(lambda at: at[0] < HEADER_SEARCH_LINES and not read_flags(at[1]), written_lines(source)))
+    for number, line in lines if lines and is_command_line(lines[0][1]) else ():
+        with entry(source, number, None):
+            yield from (Shape(number, problem, line) for problem in parse_problems(line, device))
 
 
-def _is_log(path: PathLike) -> bool:
-    return any(_DRIVER.search(line) for line in text_lines(path))
-
-
-def _entries(path: PathLike) -> Iterator[tuple[int, str]]:
-    """Numbered lines, less the empty ones, comments, and a title: what comes before the first flag."""
-    lines = enumerate(map(str.strip, text_lines(path)), 1)
-    written = ((number, line) for number, line in lines if line and not line.startswith("#"))
-    return dropwhile(lambda entry: entry[0] < HEADER_SEARCH_LINES and not _flags(entry[1]), written)
-
-
-def read_command_lines(path: PathLike, device: Device | None) -> Iterator[tuple[Problem, str]]:
-    """Each problem with its line. Of a log, the program's own output and MIOpen's other ops are left out."""
-    is_log, skipped = _is_log(path), Counter[str]()
-    for number, line in _entries(path):
-        try:
-            if not is_log or is_command_line(line):
-                yield from ((problem, line) for problem in parse_problems(line, device))
-            elif driver := _DRIVER.search(line):
-                raise Unsupported(f"{driver[1]} is no conv")
-        except InputError as error:
-            if not (is_log and isinstance(error, Unsupported)):
-                raise InputError(f"{path}, line {number}: {error}") from None
-            skipped[str(error)] += 1
-    skipped_note(skipped)
+def read_miopen_log(source: Source, device: Device | None, skipped: Counter[str]) -> Iterator[Shape]:
+    """The program's own output is passed over."""
+    for number, line in written_lines(source) if _DRIVER.search(source.text) else ():
+        if is_command_line(line):
+            with entry(source, number, skipped):
+                yield from (Shape(number, problem, line) for problem in parse_problems(line, device))
+        elif driver := _DRIVER.search(line):
+            skipped[f"{driver[1]} is no conv"] += 1
 
 
 def parse_problems(line: str, device: Device | None) -> list[Problem]:
     """A GEMM, or a conv in each direction of the mask `-F`, where 0 stands for all."""
     if not (conv := _CONV.search(line)):
-        flags = _flags(line)
+        flags = read_flags(line)
         if missing := [name for name in "tmnk" if name not in flags]:
             raise InputError(f"not a conv command line, and not a GEMM: it has no -{missing[0]}")
         return [make_gemm(flags, device)]
     if (kind := conv[1].partition("_")[0]) not in _CONV_TYPES:
         raise Unsupported(f"{conv[1]} is not one of {', '.join(_CONV_TYPES)}")
-    flags, dtype = _flags(conv[2]), element_type(_CONV_TYPES[kind], device)
+    flags, dtype = read_flags(conv[2]), element_type(_CONV_TYPES[kind], device)
     values = {name: flags.get(short, flags.get(name, default)) for short, (name, default) in _CONV_FLAGS.items()}
     if (mask := integer("-F", values["forw"])) not in range(8):
         raise InputError(f"-F is {mask}: it is 0, or a sum of 1 (forward), 2 (backward data) and 4 (backward weights)")
     return [conv_of(dtype, values, direction) for direction, bit in _DIRECTION_BITS.items() if (mask or 7) & bit]
 
 
-def _flags(text: str) -> dict[str, str]:
+def read_flags(text: str) -> dict[str, str]:
     return dict(re.findall(r"(?:^|\s)--?([a-zA-Z_]\w*)(?:[\s=]+(?!--?[a-zA-Z_])(\S+))?", text))
 
 
@@ -203,8 +185,3 @@ def problem_string(p: Problem) -> str:
     values = conv_values(p)
     sizes = " ".join(f"-{short} {values[_CONV_FLAGS[short][0]]}" for short in "ncHWkyxpquvlj")
     return f"{kind} -F {_DIRECTION_BITS[p.direction]} {layouts} {sizes} -m conv -g {p.groups} -t 1"
-
-
-def skipped_note(reasons: Counter[str]) -> None:
-    for reason, count in reasons.most_common():
-        logging.getLogger(__name__).warning("skipped %d entries: %s", count, reason)

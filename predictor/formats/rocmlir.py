@@ -12,22 +12,21 @@ from pathlib import Path
 
 from ..config import Config
 from ..data.dataset import Dataset, DatasetBuilder, Metadata
-from ..data.table import HEADER_SEARCH_LINES, text_lines
+from ..data.source import HEADER_SEARCH_LINES, Source
 from ..device import Device
 from ..errors import InputError
-from ..files import PathLike, check_size, read_each
+from ..files import PathLike, read_each
 from ..kernels.rocmlir.perf_config import format_perf_config, parse_perf_config, swaps_m_and_n
 from ..problem import Problem
 from .command_lines import (
-    Unsupported,
     conv_of,
     element_type,
     is_command_line,
     make_gemm,
     parse_problems,
     problem_string,
-    skipped_note,
 )
+from .logs import Unsupported, skipped_note
 
 _GEMM_COLUMNS = {
     "datatype": "t",
@@ -81,8 +80,7 @@ def import_rocmlir(paths: Sequence[PathLike], device: Device, op: str | None = N
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Numbered cells. Not `read_table`: a database may have no header, and a `.debug` file several that differ."""
-    check_size(path)
-    lines = enumerate(text_lines(path), 1)
+    lines = enumerate(Source(path).lines, 1)
     for number, line in dropwhile(lambda at: at[0] < HEADER_SEARCH_LINES and not _TABLE.search(at[1]), lines):
         separator = next((one for one in "\t;" if one in line), ",")  # commas last, since a perfConfig has them
         cells = [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator))]

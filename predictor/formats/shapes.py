@@ -1,34 +1,63 @@
-"""Shapes files: lists of problems."""
+"""Shapes files: a table of problems, a list of command lines, or a program's log."""
 
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
-from ..data.table import PROBLEM_COLUMNS, make_problem, read_table
+from ..data.headers import note_ignored, problem_kind, understand
+from ..data.source import Source
+from ..data.spellings import KNOWN_NAMES, OF_PROBLEMS
+from ..data.table import make_problem, read_table
 from ..device import Device
 from ..errors import InputError
 from ..files import PathLike
 from ..problem import Problem
-from .command_lines import has_command_lines, read_command_lines
+from .blas import read_bench_lines, read_bench_results, read_tunable_ops
+from .command_lines import read_list, read_miopen_log
+from .inductor_log import read_autotune_log
+from .logs import Shape, skipped_note
 
 MAX_SHAPES = 1_000_000
+# Each finds its own entries, since one program's stderr may hold those of several.
+_LOG_READERS = (read_miopen_log, read_bench_lines, read_bench_results, read_tunable_ops, read_autotune_log)
 
 
 def read_shapes(path: PathLike, device: Device | None = None) -> list[Problem]:
-    """The problems of a table, of rocMLIR problem strings or of MIOpenDriver command lines, in order."""
+    """The file's problems, in order. `device` says which kind of fp8 is meant, where a tool leaves that open."""
     return [problem for problem, _ in read_shapes_as_written(path, device)]
 
 
 def read_shapes_as_written(path: PathLike, device: Device | None) -> list[tuple[Problem, str]]:
-    """Each problem with its command line, which is empty for the row of a table."""
-    if has_command_lines(path):
-        entries = list(islice(read_command_lines(path, device), MAX_SHAPES + 1))
-        if len(entries) > MAX_SHAPES:
-            raise InputError(f"{path} is over the limit of {MAX_SHAPES:,} shapes")
-        return entries
-    table = read_table(path, PROBLEM_COLUMNS)
-    if len(table.frame) > MAX_SHAPES:
-        raise InputError(f"{path} is over the limit of {MAX_SHAPES:,} shapes")
-    kind = table.problem_kind()
-    table.refuse_misspelled_columns()
-    codes, problems = table.distinct(PROBLEM_COLUMNS, partial(make_problem, kind))
-    return [(problems[code], "") for code in codes]
+    """Each problem with its command line for rocMLIR or MIOpen, which is empty if it was written otherwise."""
+    source, skipped, shapes = Source(path), Counter[str](), list[Shape]()
+    if not source.is_parquet:
+        logged = chain.from_iterable(read(source, device, skipped) for read in _LOG_READERS)
+        shapes = sorted(_limited(source, logged), key=lambda shape: shape.line)
+        if skipped and not shapes:
+            raise InputError(f"{path} has no problem that we support: {'; '.join(skipped)}")
+        shapes = shapes or _limited(source, read_list(source, device))
+    written = [shape[1:] for shape in shapes] or [(problem, "") for problem in _table_rows(source, device)]
+    source.log_notes()
+    skipped_note(skipped)
+    return written
+
+
+def _limited(source: Source, shapes: Iterator[Shape]) -> list[Shape]:
+    taken = list(islice(shapes, MAX_SHAPES + 1))
+    _require_few(source, len(taken))
+    return taken
+
+
+def _require_few(source: Source, count: int) -> None:
+    if count > MAX_SHAPES:
+        raise InputError(f"{source.path} is over the limit of {MAX_SHAPES:,} shapes")
+
+
+def _table_rows(source: Source, device: Device | None) -> list[Problem]:
+    table = read_table(source, KNOWN_NAMES)
+    _require_few(source, len(table.frame))
+    kind = problem_kind(table)
+    note_ignored(table, understand(table, kind))
+    codes, problems = table.distinct(list(OF_PROBLEMS[kind]), partial(make_problem, kind, device=device))
+    return [problems[code] for code in codes]

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import lightgbm as lgb
 import numpy as np
-from tqdm import tqdm
 
 from ..data.labels import Timings, Winners
 from ..model.trees import Trees
+from ..progress import showing_progress
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,18 @@ def fit_booster(
         "min_data_in_bin": 1,
         "use_missing": False,
         "feature_pre_filter": False,
+        # LightGBM's threads spin while they wait for each other, which makes a busy machine 100 times slower.
+        "num_threads": 1,
         "seed": seed,
         "deterministic": True,
         "force_col_wise": True,
         "verbosity": -1,
         "metric": "none",
     }
-    with tqdm(total=settings.trees, desc="trees", disable=not progress, mininterval=1, leave=False) as bar:
+    with showing_progress("trees", settings.trees, progress) as step:
 
         def advance(_: Any) -> None:
-            bar.update()
+            step()
 
         return lgb.train(parameters, lgb.Dataset(features.T, targets), settings.trees, callbacks=[advance])
 

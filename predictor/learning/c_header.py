@@ -5,8 +5,6 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import product
 
-from tqdm import tqdm
-
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
@@ -14,6 +12,7 @@ from ..kernels import get_kernel
 from ..kernels.triton import PROGRAMS_PER_UNIT_WORTH_SPLITTING, Triton
 from ..model import Model
 from ..problem import Signature
+from ..progress import with_progress
 from .distilling import ALIGNED_TO, SIZES, TILES, Node, distill
 
 LEAVES = {"gemm": 5600, "conv2d": 3600}  # together, under 200 KB
@@ -79,7 +78,7 @@ class _Tables:
         seen = [signature for signature in model.candidates if signature.layout in LAYOUTS[op]]
         # Aligned problems are the common ones, and have the most configs to choose among.
         shares = [1 if signature.unaligned else 3 for signature in seen]
-        for signature, share in zip(tqdm(seen, f"distilling {op}", disable=not progress, leave=False), shares):
+        for signature, share in with_progress(zip(seen, shares), f"distilling {op}", len(seen), progress):
             leaves = max(2, round(scale * LEAVES[op] * share / sum(shares)))
             trees[signature] = len(self.nodes), self.add(distill(model, device, signature, leaves))
         roots = []

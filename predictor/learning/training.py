@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from .. import __version__
 from ..data.coverage import noticing_gaps
@@ -26,6 +25,7 @@ from ..model.network import Network
 from ..model.parts import calibrated
 from ..model.shortlist import Forest
 from ..problem import Signature, whole_number
+from ..progress import showing_progress
 from .adapting import bases_network, header_after, held_back, with_bases_candidates, with_bases_votes
 from .boosting import Boosting, Lesson, fit_booster, read_trees
 from .budget import FLOOR, greedy_order
@@ -76,7 +76,7 @@ def train(
     `max_configs` holds it to the best set of so many configs. `base` is a model to adapt, in place of a new one.
     """
     require_type("dataset", dataset, Dataset, "what load_dataset returns")
-    dataset, seed = noticing_gaps(dataset.usable()), whole_number("seed", seed, least=0)
+    dataset, seed = noticing_gaps(dataset.comparable()), whole_number("seed", seed, least=0)
     _check_trainable(dataset)
     if (start := opened(base, "base")) is not None:
         if max_configs is not None:
@@ -183,8 +183,8 @@ def _fit_networks(
         return [None] * len(parts)
     start = None if base is None else bases_network(base, examples.names)
     lengths = [batches, *(batches // len(parts[1:]) if base is None else batches for _ in parts[1:])]
-    with tqdm(total=sum(lengths), desc="calibration", disable=not progress, mininterval=1, leave=False) as bar:
-        rest = seed, bar.update, start
+    with showing_progress("calibration", sum(lengths), progress) as step:
+        rest = seed, step, start
         jobs = (delayed(fit_network)(examples, part, length, *rest) for part, length in zip(parts, lengths))
         networks = Parallel(n_jobs=2, backend="threading", batch_size=1)(jobs)
     return networks if start is None else [*held_back(start, networks, examples, parts)]

@@ -1,10 +1,11 @@
 """A model's file: a NumPy archive of plain arrays and a JSON header, with no pickle."""
 
+import io
 import json
 import os
-import zlib
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
@@ -45,7 +46,11 @@ def load_model(path: PathLike) -> Model:
     """Open a model file."""
     check_size(path)
     try:
-        with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
+        content = io.BytesIO(Path(path).read_bytes())
+        with np.load(content, allow_pickle=False) as arrays:
+            # NumPy checks an array's checksum only once it has read the whole of it, and trusts its header before.
+            if arrays.zip.testzip() is not None:
+                raise BadZipFile
             header = json.loads(arrays["header"].tobytes())
             if (version := header.pop("format_version")) > FORMAT_VERSION:
                 raise InputError(
@@ -58,7 +63,7 @@ def load_model(path: PathLike) -> Model:
             return model
     except InputError:
         raise
-    except (BadZipFile, zlib.error, OSError, EOFError, ValueError, LookupError, TypeError, AttributeError):
+    except Exception:  # a damaged zip header can raise nearly anything, such as NotImplementedError
         pass
     raise InputError(f"{path} is not a Tile Predictor model, or is truncated or damaged")
 

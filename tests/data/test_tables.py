@@ -56,7 +56,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("m,n,k\n1,4,096,3\n", "line 2: more cells"),
         ("m,n,k\n1,,3\n", "line 2: n is empty"),
         ("m,n,k,M\n1,2,3,4\n", "m appears twice"),
-        ("m,n,k,transb\n1,2,3,1\n", "did you mean trans_b"),
+        ("m,n,k,transb\n1,2,3,1\n", "transb could be row-major or column-major"),
         ("m,n,k,trans_b\n1,2,3,maybe\n", "true or false"),
     ],
 )

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from predictor import evaluate, get_device
-from predictor.data.dataset import Notes
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -22,7 +21,9 @@ def browser():
 @pytest.fixture(scope="module", params=["timed", "winners"])
 def report(request, small, tmp_path_factory):
     device = replace(get_device("h200"), name=NASTY)
-    dataset = small.subset(replace(sweep, device=device, notes=Notes(workload=NASTY)) for sweep in small.sweeps)
+    dataset = small.subset(
+        replace(sweep, device=device, notes=replace(sweep.notes, workload=NASTY)) for sweep in small.sweeps
+    )
     if request.param == "winners":
         winners = (sweep.only(sweep.configs == sweep.best) for sweep in dataset.sweeps)
         dataset = dataset.subset(replace(sweep, times_us=sweep.times_us * float("nan")) for sweep in winners)
@@ -32,7 +33,7 @@ def report(request, small, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("size", [(1366, 768), (390, 844)], ids=["laptop", "phone"])
+@pytest.mark.parametrize("size", [(1200, 768), (390, 844)], ids=["laptop", "phone"])
 def test_the_page(browser, report, size):
     page, requests, errors = browser.new_page(viewport={"width": size[0], "height": size[1]}), [], []
     page.on("request", lambda request: requests.append(request.url))
@@ -50,6 +51,11 @@ def test_the_page(browser, report, size):
     for plot in page.locator("figure svg").all():
         assert plot.bounding_box()["height"] > 200
         assert plot.locator("path").count() > 5
+
+    assert ("vendor library" in card.inner_text()) == ("worst" in result["pickers"]["model"])
+    assert ("vendor library" in page.locator("figure svg").first.text_content()) == bool(result["references"])
+    if size[0] >= 1200:
+        assert page.locator(".worst .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
 
     column = 4 if "worst" in result["pickers"]["model"] else 1
     orders = []

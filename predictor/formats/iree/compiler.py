@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...config import Config
 from ...device import Device
-from ...errors import InputError
+from ...errors import InputError, missing_extra
 from ...kernels.iree.op import REDUCTIONS, Op, written
 from ...limits import Usage
 from ...problem import FORWARD, Gemm, Problem
@@ -66,7 +66,7 @@ def run(tool: str, problems: Sequence[Problem], *flags: str) -> str:
     """The tool's output for a module with the functions @p0, @p1 and so on."""
     program = shutil.which(tool, path=sysconfig.get_path("scripts")) or shutil.which(tool)
     if program is None:
-        raise InputError(f"{tool} is not installed: install the iree extra, pip install '.[iree]'")
+        raise missing_extra("checking with IREE", tool, "iree")
     module = "".join(function(f"p{index}", problem) for index, problem in enumerate(problems))
     try:
         done = subprocess.run([program, *flags, "-"], input=module, text=True, capture_output=True, timeout=TIMEOUT_S)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...config import Config
 from ...data.dataset import Dataset, DatasetBuilder, Metadata, Notes
+from ...data.source import Source
 from ...data.table import boolean, integer, read_table
 from ...device import Device
 from ...errors import InputError
@@ -32,7 +33,7 @@ def import_iree_tuner(paths: Sequence[PathLike], device: Device, **operands: Any
 
 
 def _read(path: Path, operands: dict[str, Any]) -> list[tuple[Gemm, Config, float, Notes]]:
-    table = read_table(path, [*_COLUMNS, "benchmark_time_us"])
+    table = read_table(Source(path), [*_COLUMNS, "benchmark_time_us"])
     if "knob_m" not in table.frame and any(column.startswith("solution_") for column in table.frame):
         raise InputError(
             f"{path} has solution_* columns, from a branch of the tuner that is not merged. They hold neither M, N "
@@ -58,6 +59,7 @@ def _read(path: Path, operands: dict[str, Any]) -> list[tuple[Gemm, Config, floa
         table.decimals("baseline_benchmark_time_us") if "baseline_benchmark_time_us" in table.frame else np.empty(0)
     )
     baseline_us = next((float(time_us) for time_us in baselines if 0 < time_us < float("inf")), nan)
+    table.source.log_notes()
     return [
         (tried[0], tried[1], time_us, Notes(baseline_time_us=baseline_us))
         for code, time_us in zip(codes, table.decimals("benchmark_time_us"))

@@ -16,7 +16,7 @@ from ...files import COMPRESSIONS, PathLike, read_bytes, read_each
 from ...model.file import ModelLike
 from ...problem import Conv2d
 from ...ranking import rank
-from ..command_lines import Unsupported, skipped_note
+from ..logs import Unsupported, skipped_note
 from .entries import KEY_FIELDS, SOLVERS, Solution, conv_of_key, is_unit, key_of, parse_solution
 
 CREDIT = "MIOpen's tuning data, Copyright (c) Advanced Micro Devices, Inc., MIT licence"

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from ...config import Config
 from ...kernels.miopen import FILL
 from ...problem import BACKWARD_WEIGHTS, DIRECTIONS, FORWARD, Axis, Conv2d
-from ..command_lines import Unsupported, axis_of, conv_of, conv_values, element_type
+from ..command_lines import axis_of, conv_of, conv_values, element_type
+from ..logs import Unsupported
 
 SOLVERS = {
     direction: f"ConvAsmImplicitGemmGTCDynamic{name}XdlopsNHWC"

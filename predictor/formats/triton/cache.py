@@ -9,7 +9,7 @@ from ...config import Config
 from ...data.dataset import Dataset, DatasetBuilder, Metadata
 from ...device import Device
 from ...errors import InputError
-from ...files import PathLike, check_size, read_each
+from ...files import PathLike, read_bytes, read_each
 from ...kernels import own_kernel_name
 from ...problem import Gemm
 from .meta import Names, find_split_k, find_tile, from_meta
@@ -35,9 +35,9 @@ def import_triton_cache(
         name = path.name.removesuffix(SUFFIX)
         if kernel is not None and name != kernel and path not in map(Path, paths):
             return None
-        check_size(path)
+        content = read_bytes(path)
         try:
-            stored = json.loads(path.read_bytes())
+            stored = json.loads(content)
             timings = [_timing(config, timing, tile) for config, timing in stored["configs_timings"]]
             return name, _problem(key, stored["key"], operands), timings
         except InputError as error:
