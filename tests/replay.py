@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,8 @@ class ReplayBench:
 
     def timer(self, job):
         number, self.sweep = next((i, s) for i, s in enumerate(self.dataset.sweeps) if s.problem == job.problem)
+        if self.replay.fatal and number == 1:
+            time.sleep(0.5)  # so that the first result is fetched. The death may overtake the fetching of the others
         if number == self.replay.fatal and not self.replay.tombstone.exists():
             self.replay.tombstone.touch()
             os.kill(os.getpid(), signal.SIGKILL)

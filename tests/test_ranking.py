@@ -78,11 +78,10 @@ def test_every_problem_on_every_device_gets_a_legal_config(problem, device):
     ("problem", "device", "reason"),
     [
         (Gemm(64, 4096, 4096, dtype="f32"), "h100", "never saw dtype f32"),
-        (Gemm(64, 4096, 4096, trans_a=True, trans_b=True), "h100", "never saw layout"),
-        (Gemm(10**7, 4096, 4096), "h100", "M = 10000000 is over 4 times outside"),
+        (Gemm(64, 4096, 4096), "mi210", "never saw"),
+        (Gemm(10**8, 4096, 4096), "h100", "M = 100000000 is over 4 times outside"),
         (Gemm(1, 1, 1), "h100", "outside"),
-        (Gemm(64, 4096, 4096), "rx9060xt", "no triton gemm model for gfx1200"),
-        (Gemm(64, 4096, 4096, dtype="f32"), "rx9060xt", "no triton gemm model"),
+        (Conv2d(in_h=8, in_w=8, in_channels=64, out_channels=64, filter_h=1, filter_w=1), "mi210", "no triton conv2d"),
     ],
 )
 def test_the_heuristic_says_why_it_answered(problem, device, reason):

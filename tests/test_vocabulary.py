@@ -30,7 +30,7 @@ def test_dtype_spellings(spelling, dtype):
         (lambda: Conv2d(in_h=4, in_w=4, in_channels=8, out_channels=8, filter_h=1, filter_w=1, groups=3), "divide"),
         (lambda: Config(64, 64, 0), "block_k"),
         (lambda: get_device("h10"), "did you mean 'h100'"),
-        (lambda: get_device("NVIDIA H100 PCIe"), "unknown device"),
+        (lambda: get_device("NVIDIA H100 CNX"), "unknown device"),
     ],
 )
 def test_bad_values_name_the_cause(make, message):

@@ -75,28 +75,30 @@ class Cluster:
         self.device, self.compiler = kinds.pop()
 
     def results(self, jobs: Sequence[Job], deadline: float) -> Iterator[Result]:
-        from distributed import KilledWorker, wait
+        from distributed import KilledWorker, as_completed
 
         identity = (self.device, self.compiler)
-        pending = {self._client.submit(_measure, _Parcel(self._setup, identity, job), pure=False) for job in jobs}
+        parcels = [_Parcel(self._setup, identity, job) for job in jobs]
+        # Results are fetched in the background, since fetching one whose worker has just died waits for another worker.
+        arrivals = as_completed(
+            [self._client.submit(_measure, one, pure=False) for one in parcels], self._client.loop, with_results=True
+        )
         staffed = time.monotonic()  # when the cluster last had a worker
-        while pending and time.monotonic() < deadline:
-            try:
-                with self._client.as_current():
-                    done = wait(pending, timeout=1, return_when="FIRST_COMPLETED").done
-            except TimeoutError:
-                if self._has_workers():
-                    staffed = time.monotonic()
-                elif time.monotonic() - staffed > WORKERLESS_S:
-                    raise InputError(f"all of the cluster's workers have died. {RESUMING}") from None
-                continue
-            pending, staffed = pending - done, time.monotonic()
-            yield from (future.result() for future in done if future.status == "finished")
-            for future in done:
+        while not arrivals.is_empty() and time.monotonic() < deadline:
+            if arrivals.has_ready():
                 try:
-                    future.result()
-                except (KilledWorker, CancelledError) as error:
-                    raise InputError(f"the cluster lost a problem ({type(error).__name__}). {RESUMING}") from None
+                    _, result = next(arrivals)
+                except KilledWorker as error:
+                    result = error
+                if isinstance(result, KilledWorker | CancelledError):
+                    raise InputError(f"the cluster lost a problem ({type(result).__name__}). {RESUMING}")
+                yield result
+                continue
+            if self._has_workers():
+                staffed = time.monotonic()
+            elif time.monotonic() - staffed > WORKERLESS_S:
+                raise InputError(f"all of the cluster's workers have died. {RESUMING}")
+            time.sleep(0.1)
 
     def _has_workers(self) -> bool:
         try:
