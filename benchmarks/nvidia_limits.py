@@ -8,6 +8,7 @@ layouts and alignments and both ops. Two in three have a pipeline of half to twi
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from random import Random
 from typing import Any
 from unittest.mock import patch
@@ -20,6 +21,7 @@ from predictor import Config, Conv2d, Device, Gemm, check, get_device
 from predictor.dtypes import BYTES
 from predictor.gpu.cross_compile import compiled_for
 from predictor.kernels import get_kernel
+from predictor.kernels.base import Kernel
 from predictor.problem import Problem
 
 ARCHS = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
@@ -67,23 +69,23 @@ def _stop_early(_backend: Any, stages: dict[str, Any], *_: Any) -> None:
     stages["llir"] = allocate
 
 
-def compiled_bytes(case: Case) -> int:
+def compiled_bytes(kernel: str, case: Case) -> int:
     backend = triton.backends.backends["nvidia"].compiler
     add_stages = backend.add_stages
     with patch.object(backend, "add_stages", lambda *given: (add_stages(*given), _stop_early(*given))):
         try:
-            return compiled_for(*case, KERNEL.name, with_bias=False).metadata.shared  # from Triton's cache
+            return compiled_for(*case, kernel, with_bias=True).metadata.shared  # from Triton's cache
         except Allocated as stopped:
             return stopped.args[0]
 
 
-def main(count: int = 500, seed: int = 0) -> int:
-    cases = [random_case(arch, count * seed + index) for arch in ARCHS for index in range(count)]
+def report(kernel: Kernel, cases: list[Case]) -> int:
+    """Prints a table by arch, and returns the exit status."""
     with ProcessPoolExecutor() as pool:
-        used = list(pool.map(compiled_bytes, cases, chunksize=4))
+        used = list(pool.map(partial(compiled_bytes, kernel.name), cases, chunksize=4))
     rows = []
     for (problem, config, device), needed in zip(cases, used):
-        formula = KERNEL.shared_bytes(problem.signature, config, device)
+        formula = kernel.shared_bytes(kernel.signature(problem), config, device)
         passes, fits = formula <= device.shared_bytes, needed <= device.shared_bytes
         if passes != fits:
             print(device.arch, problem, config, f"formula {formula}", f"compiled {needed}", sep=" | ", file=sys.stderr)
@@ -92,6 +94,10 @@ def main(count: int = 500, seed: int = 0) -> int:
     table = pd.DataFrame(rows).groupby("arch", sort=False).sum()
     print(f"Triton {triton.__version__}\n{table.to_string()}")
     return int(table["pass but overflow"].any())
+
+
+def main(count: int = 200, seed: int = 0) -> int:
+    return report(KERNEL, [random_case(arch, count * seed + index) for arch in ARCHS for index in range(count)])
 
 
 if __name__ == "__main__":

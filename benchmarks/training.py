@@ -2,8 +2,8 @@
 
     python benchmarks/training.py [sizes] [busy]
 
-`sizes` trains on a quarter, a half and all of the H100 GEMM problems. `busy` runs the training of `make demo` alone, and
-then beside one spinning process for each core.
+`sizes` trains on a quarter, a half and all of the H100 GEMM problems. `busy` runs the training of `make demo` alone,
+and then beside one spinning process for each core.
 """
 
 import os

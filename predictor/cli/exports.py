@@ -157,8 +157,9 @@ def _c(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     from ..learning.c_header import c_header
 
     ops = [options.op] if options.op else ["gemm", "conv2d"]
-    shipped = [found.model for op in ops for found in islice(models_for(device, "triton", op), 1)]
-    text = c_header([load_model(options.model)] if options.model else shipped, device, progress=True)
+    nearest = [found.model for op in ops for found in islice(models_for(device, "triton", op), 1)]
+    of_timings = [model for model in nearest if not model.header.winners_only]
+    text = c_header([load_model(options.model)] if options.model else of_timings, device, progress=True)
     return text, f"{len(text) / 1000:.0f} KB"
 
 

@@ -14,12 +14,13 @@ from ..problem import FORWARD, Gemm, Problem, Signature
 from ..seeds.table import Heuristic
 from .base import Candidates, Kernel, element_bytes
 from .tiling import Estimate, Facts, Tiles, Tiling, Value
-from .triton import shape_checks
+from .triton import TENSOR_MEMORY_BARRIER_BYTES, contiguous_dims, shape_checks
 from .triton.estimate import estimate
 
 ROW_BYTES = 16  # every row of a described tensor starts on a multiple of this
 WARP_GROUP_ROWS = 64  # of the matrix instruction that four warps run together
 BARRIER_BYTES = 24  # for each stage, at most
+HALVING_BYTES_PER_WARP = 2048
 PROGRAMS_PER_UNIT_WORTH_SPLITTING = 3
 
 # What is swept. A tile is block_m, block_n and warps; depths go by the bytes of one row in a K step.
@@ -83,6 +84,31 @@ def _out_bytes(signature: Signature) -> int:
     return dtypes.BYTES[dtypes.default_output("bf16" if signature.dtype == "fp8" else signature.dtype)]
 
 
+def _has_tensor_memory(device: Device) -> bool:
+    return device.mma_rows >= WARP_GROUP_ROWS and device.arch != "sm_90"
+
+
+def _halving_bytes(signature: Signature, config: Config, tile_bytes: int) -> int:
+    """To cut a tile that lies in tensor memory in two, at most."""
+    most = HALVING_BYTES_PER_WARP * config.num_warps
+    return most if is_transposed(signature, config) else min(most, tile_bytes // 4)
+
+
+def _pipeline_bytes(signature: Signature, config: Config, device: Device) -> int:
+    stages, width = config.num_stages or 1, element_bytes(signature)
+    a, b = (side * config.block_k * width for side in (config.block_m, config.block_n))
+    if device.arch == "sm_90":
+        return stages * (a + b)
+    rows = config.block_n if is_transposed(signature, config) else config.block_m
+    if not _has_tensor_memory(device) or rows < WARP_GROUP_ROWS:  # one stage is then in registers
+        return (stages - 1) * (a + b) or max(a, b)
+    total = stages * (a + b) + TENSOR_MEMORY_BARRIER_BYTES
+    # The instruction cannot read these across K, so they are transposed into two more buffers.
+    for size, side, dim in zip((a, b), config.tile, contiguous_dims(signature)):
+        total += 2 * size * (stages > 1 and dim != "k" and (width == 4 or side * width < 32))
+    return total
+
+
 def _tiles_m(facts: Facts, tiles: Tiles) -> Value:
     patch_h, patch_w = (np.maximum(tiles.knobs[name], 1) for name in ("patch_h", "patch_w"))
     images = facts.m / (facts.out_h * facts.out_w)
@@ -128,10 +154,10 @@ class Tma(Kernel):
 
     def shared_bytes(self, signature: Signature, config: Config, device: Device) -> int:
         """Fitted to real compiles; docs/limits.md says how well."""
-        stages = config.num_stages or 1
-        pipeline = stages * (config.block_m + config.block_n) * config.block_k * element_bytes(signature)
+        stages, pipeline = config.num_stages or 1, _pipeline_bytes(signature, config, device)
         stored = config.block_m * config.block_n * (4 if config.split_k > 1 else _out_bytes(signature))
-        stored //= 2 if config.knobs.get("halves") else 1
+        if config.knobs.get("halves"):
+            stored = stored // 2 + _halving_bytes(signature, config, stored) * _has_tensor_memory(device)
         # A persistent program loads its next tile while it stores one. Any other stores through the pipeline's space.
         if config.knobs.get("persistent") and stages > 1:
             return pipeline + stages * BARRIER_BYTES + stored + 4 * config.block_n  # the last is for a bias

@@ -1,5 +1,6 @@
 """A C header that holds distilled trees."""
 
+import logging
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -42,6 +43,8 @@ static inline const tp_config *tp_conv2d(tp_dtype dtype, int batch, int out_h, i
 }
 """,
 }
+
+log = logging.getLogger(__name__)
 
 
 def _identifier(text: str) -> str:
@@ -97,8 +100,10 @@ def c_header(models: Sequence[Model], device: Device, scale: float = 1.0, progre
     for model in models:
         if not isinstance(get_kernel(model.header.kernel), Triton) or model.header.winners_only:
             raise InputError("a C header is made from models of Triton kernels' timings")
-        if model.header.arch != device.arch:
+        if not device.shares_vendor_with(model.header.arch):
             raise InputError(f"the model is for {model.header.arch}, not {device}")
+        if model.header.arch != device.arch:
+            log.warning("the %s model is borrowed from %s", model.header.op, model.header.arch)
     if not models:
         raise InputError(f"there is no shipped model for {device}: pass --model")
     tables, knobs = _Tables(), list(dict.fromkeys(knob for model in models for knob in model.header.knobs))

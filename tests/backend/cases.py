@@ -19,7 +19,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.errors import OutOfResources
 
-from predictor import Config, Gemm, InputError, get_device, load_dataset, predict, train
+from predictor import Config, Gemm, InputError, get_device, load_dataset, rank, train
 from predictor.backend import hooks, say_once
 from predictor.backend.epilogues import saves_a_kernel
 from predictor.config import VENDOR
@@ -262,7 +262,8 @@ def test_the_model_chooses_and_the_log_says_why(model, caplog):
     made = compiled(OURS, layers, *tensors, options={"model": model, "fx_graph_cache": False})
     assert [one for one in made.launches if one != "other"].count("template") == 1
     small, unseen, large = caplog.messages
-    pick = predict(Gemm(8, 1024, 1024, trans_b=True), "h100", model=model).config
+    leaders = rank(Gemm(8, 1024, 1024, trans_b=True), "h100", model=model)
+    pick = next(one.config for one in leaders if one.config != VENDOR)
     assert small.endswith(" of ATen's time, with a kernel saved by fusing")
     assert small.startswith(f"mm 8x1024x1024 bfloat16 a @ b.T: the classic template, {pick}: ")
     assert re.fullmatch(

@@ -280,7 +280,9 @@ def test_tuner_log_syntax(cli, tmp_path):
     log.write_text("gen_id,solution_wg_0,solution_mma_idx,benchmark_time_us\n1,64,0,2\n")
     assert "solution_* columns, from a branch" in cli(line + " --dtype f16", log, out, status=2)
     log.write_text(LOG + "Total,1536,768,384,128,128,6,6,3,48,48,4,21,,,,3,2\n")
-    assert "line 5: gen_id must be a whole number, not 'Total'" in cli(line + " --dtype f16", log, out, status=2)
+    cli(line + " --dtype f16", log, out)
+    assert "left out as a summary, for its 'Total': line 5" in cli.stderr
+    assert "1 timings, 1 failed" in cli.stderr
 
 
 @needs_shared

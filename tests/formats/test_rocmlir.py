@@ -152,7 +152,7 @@ def test_a_miopen_log_reads_whole(cli, tmp_path):
     ],
 )
 def test_what_is_refused(cli, tmp_path, line, message):
-    (tmp_path / "shapes").write_text(line)
+    (tmp_path / "shapes").write_text(line + "\n")
     assert message in cli("predict --device mi300x --kernel rocmlir --shapes {}", tmp_path / "shapes", status=2)
 
 

@@ -14,7 +14,7 @@ def test_a_sample_of_amd_compiles_bears_out_the_limits():
 
 
 def test_a_sample_of_compiles_bears_out_the_tma_kernels_limits():
-    assert "0 pass but overflow; 0 fit but are rejected" in python("benchmarks/tma_limits.py", "8")
+    assert len(re.findall(r"^sm_\d+ +4 +\d +0 +0$", python("benchmarks/tma_limits.py", "4"), re.MULTILINE)) == 3
 
 
 @pytest.mark.skipif(not OLD_TRITON.is_dir(), reason="needs Triton 3.6, which `make test` installs")

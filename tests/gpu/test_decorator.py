@@ -121,18 +121,18 @@ def share_of_the_lists_best(dataset, **options):
     return average(dataset, np.array(shares))
 
 
-def test_without_a_model_a_key_calls_for_timing(small):
-    """The H200's timings answer, for a device that differs from it only in having no model."""
+def test_without_a_model_of_its_arch_a_key_calls_for_timing(small):
+    """The H200's timings answer, for a device that differs from it only in that it borrows its model."""
     device = replace(get_device("h200"), arch="sm_89")
     untimed = share_of_the_lists_best(small, device=device)
     assert untimed == share_of_the_lists_best(small, device=device, key=["M"], top_k=1)
-    assert share_of_the_lists_best(small, device=device, key=["M"]) > max(0.98, untimed + 0.02)
+    assert share_of_the_lists_best(small, device=device, key=["M"]) > max(0.995, untimed)
 
 
 @pytest.mark.parametrize("configs", [None, list(map(as_triton, LISTED))])
 def test_timing_that_was_not_asked_for_serves_nearby_sizes(small, configs):
     fake, sweep = Replayed(small), small.sweeps[0]
-    fake.efficiency = lambda config: 1 / config.num_stages
+    fake.efficiency = lambda config: 1 / (config.num_stages + config.block_m / 1e3 + config.block_n / 1e6)
     kernel = fake.decorated(configs=configs, key=["M", "N", "K"], device="a100")
     assert len({fake.call(kernel, sweep, m) for m in range(130, 256, 16)}) == 1
     assert len(fake.launched) == 6 + 8
@@ -187,8 +187,8 @@ def test_a_refusal_shows_which_other_configs_are_worth_a_compile(share_of_formul
 
     fake, configs = Needy(mine), [Config(64, 256, 128, 4, 4), Config(128, 128, 128, 4, 4), Config(16, 16, 16, 2, 2)]
     kernel = autotune([as_triton(config) for config in configs], ["M"], device="h100")(fake)
-    for m in (304, 196, 647, 1559):
-        kernel[(1000,)](meta_tensor(m, 4544), meta_tensor(4672, 4544).T, m, 4672, 4544)
+    for m, n in ((64, 32768), (196, 4672), (647, 4672), (1559, 4672)):  # the first suits the flat tile
+        kernel[(1000,)](meta_tensor(m, 4544), meta_tensor(n, 4544).T, m, n, 4544)
     assert sum(needs > 232_448 for needs in fake.launches) == 1
     assert (kernel.best_config.kwargs["BM"] == 128) == runs_oversized
 

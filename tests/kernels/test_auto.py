@@ -70,7 +70,7 @@ def test_the_shipped_choice_beats_each_of_its_parts(convs):
 @pytest.mark.parametrize(
     ("problem", "device", "reason"),
     [
-        (Gemm(16, 4096, 4096, trans_b=True), "a100", "no auto gemm model for sm_80"),
+        (Gemm(16, 4096, 4096, trans_b=True), "a100", "no measurements of a100"),
         (Gemm(16, 4096, 4096, trans_b=True), "mi300x", "no auto gemm model for gfx942"),
         (Gemm(16, 4096, 4096, trans_b=True), "h100-pcie", "no measurements of"),
         (Gemm(16, 4096, 4096, dtype="f32"), "h100", "never saw dtype f32"),

@@ -47,3 +47,11 @@ def test_thresholds_separate_their_neighbours(low, gap):
 
 def test_no_model_no_header(cli, tmp_path):
     assert "no shipped model" in cli("export c --device mi210 --out {}", tmp_path / "a.h", status=2)
+
+
+def test_a_borrowed_model_gives_a_header_within_the_devices_own_limits(caplog):
+    models = [shipped_models("sm_90", "triton", op)[0] for op in ("gemm", "conv2d")]
+    problems = [Gemm(m, 4096, 4096, trans_b=True) for m in (1, 64, 512, 8192)]
+    picks, _ = header_picks(c_header(models, get_device("l4"), 0.01), problems)
+    assert all(one.passed for problem, pick in zip(problems, picks) for one in check(problem, pick, "l4"))
+    assert "borrowed from sm_90" in caplog.text

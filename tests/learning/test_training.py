@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from predictor import Gemm, load_model, predict, rank
+from predictor import load_model, rank
 from predictor.data.labels import TIMINGS
 from predictor.learning import training
 from predictor.learning.boosting import Boosting, Lesson, fit_booster, read_trees
@@ -50,11 +50,6 @@ def test_training_is_repeatable_and_depends_on_the_seed(small, small_model):
 def test_a_saved_model_ranks_as_before(small, small_model, model_file):
     for sweep in small.sweeps[:20]:
         assert rank(sweep.problem, "h200", model=model_file) == rank(sweep.problem, "h200", model=small_model)
-
-
-def test_a_model_of_another_arch_does_not_answer(model_file):
-    pick = predict(Gemm(64, 4096, 4096, trans_b=True), "a100", model=model_file)
-    assert (pick.source, pick.reason) == ("heuristic", "the model is for sm_90, not sm_80")
 
 
 def test_train_ends_with_held_out_figures(cli, small_file, tmp_path):

@@ -60,14 +60,14 @@ def _binary_name(config: Config) -> str:
     return f"{tile} {config.num_warps} {config.num_stages} {int(config.split_k > 1)}"
 
 
-def _contiguous_dims(signature: Signature) -> tuple[str, str]:
+def contiguous_dims(signature: Signature) -> tuple[str, str]:
     """Of A and of B."""
     return "m" if signature.layout.startswith("a.T") else "k", "n" if signature.layout.endswith("@ b") else "k"
 
 
 def _aligned_operands(signature: Signature) -> list[bool]:
     """Whether the rows of A and of B start on 16 elements. Triton loads the others one element at a time."""
-    return [dim not in signature.unaligned for dim in _contiguous_dims(signature)]
+    return [dim not in signature.unaligned for dim in contiguous_dims(signature)]
 
 
 def _spans_warps(config: Config, device: Device) -> bool:
@@ -82,7 +82,7 @@ def _pipeline_shared_bytes(signature: Signature, config: Config, device: Device)
     is_wide = _spans_warps(config, device) and signature.dtype != "f32"  # IEEE float32 has no matrix instruction
     has_tensor_memory = is_wide and device.arch != "sm_90"
     total = TENSOR_MEMORY_BARRIER_BYTES * has_tensor_memory
-    for side, dim, is_aligned in zip(sides, _contiguous_dims(signature), _aligned_operands(signature)):
+    for side, dim, is_aligned in zip(sides, contiguous_dims(signature), _aligned_operands(signature)):
         # An asynchronous copy moves at least four bytes, and Hopper's wide instruction takes bytes only along K.
         is_transposed = width == 1 and dim != "k" and is_wide and not has_tensor_memory
         if width < 4 and (is_transposed or not is_aligned):
@@ -106,7 +106,7 @@ def _pipeline_lds(signature: Signature, config: Config, arch: str) -> int:
     if stages == 1:
         return max(sides) * config.block_k * width
     if arch in ("gfx950", "gfx1250"):
-        operands = zip(sides, _contiguous_dims(signature))
+        operands = zip(sides, contiguous_dims(signature))
         return sum(_padded_lds(side, config.block_k, dim == "k", width, stages, arch) for side, dim in operands)
     return (stages - 1) * sum(sides) * config.block_k * width
 
@@ -210,7 +210,7 @@ class Triton(Kernel):
         table = self.seed_table(device, heuristic)
         gemm, (batch, m, n, k) = problem.as_gemm, problem.bmnk
         bits = 8 * dtypes.BYTES[problem.dtype]
-        trans_a = _contiguous_dims(problem.signature)[0] == "m"
+        trans_a = contiguous_dims(problem.signature)[0] == "m"
         # IREE leaves the narrowest problems to another pipeline; tl.dot pads them to one instruction.
         contraction = Contraction(problem.op, (max(m, 16),), (max(n, 16),), (k,), bits, trans_a, gemm.trans_b, batch)
         instruction = Instruction(16, 32 if bits == 8 else 16)
