@@ -91,7 +91,8 @@ def held_out_lines(dataset: Dataset, train: Callable[[Dataset], Model], base: Mo
         return
     every = {"model": pickers.by_model(dataset, train(training)), **pickers.baselines(training)}
     if base is not None:
-        every["the base, unadapted"] = pickers.by_model(dataset, base)
+        if base.header.kernel == dataset.metadata.kernel:
+            every["the base, unadapted"] = pickers.by_model(dataset, base)
         if seen := sum(dataset.group(sweep.problem) in base.groups for sweep in test.sweeps):
             yield f"the base trained on the layers of {seen} of these problems, which flatters both models"
     what = "agreement on tile, block_k, warps and stages" if dataset.labels is WINNERS else "efficiency"

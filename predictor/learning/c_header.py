@@ -17,7 +17,7 @@ from ..progress import with_progress
 from .distilling import ALIGNED_TO, SIZES, TILES, Node, distill
 
 LEAVES = {"gemm": 5600, "conv2d": 3600}  # together, under 200 KB
-DTYPES = ("f16", "fp8", "i8", "f32")
+DTYPES = ("f16", "fp8", "i8", "f32", "tf32")
 LAYOUTS = {"gemm": ("a @ b", "a @ b.T", "a.T @ b", "a.T @ b.T"), "conv2d": ("nhwc",)}
 ALIGNMENTS = ("", "k", "n", "nk", "m", "mk", "mn", "mnk")  # by bits: k is 1, n is 2 and m is 4
 
@@ -26,7 +26,7 @@ _ENTRIES = {
 /* out[batch, m, n] = a @ b, row-major. trans_a: a is stored [k, m]. trans_b: b is stored [n, k], as in nn.Linear. */
 static inline const tp_config *tp_gemm(tp_dtype dtype, int batch, int m, int n, int k, int trans_a, int trans_b) {
   int layout = 2 * !!trans_a + !!trans_b, unaligned = 4 * (trans_a && m % 16) + 2 * !!(n % 16) + !!(k % 16);
-  if (batch < 1 || m < 1 || n < 1 || k < 1 || (unsigned)dtype > TP_F32) return 0;
+  if (batch < 1 || m < 1 || n < 1 || k < 1 || (unsigned)dtype > TP_TF32) return 0;
   return tp_walk(tp_gemm_roots[(dtype * 4 + layout) * 8 + unaligned], batch, m, n, k, 1);
 }
 """,
@@ -36,7 +36,7 @@ static inline const tp_config *tp_conv2d(tp_dtype dtype, int batch, int out_h, i
                                          int out_channels, int filter_h, int filter_w) {
   int unaligned = 2 * !!(out_channels % 16) + !!(in_channels % 16);
   if (batch < 1 || out_h < 1 || out_w < 1 || in_channels < 1 || out_channels < 1 || filter_h < 1 || filter_w < 1 ||
-      (unsigned)dtype > TP_F32)
+      (unsigned)dtype > TP_TF32)
     return 0;
   return tp_walk(tp_conv2d_roots[dtype * 8 + unaligned], 1, (double)batch * out_h * out_w, out_channels, in_channels,
                  (double)filter_h * filter_w);
@@ -125,7 +125,7 @@ def c_header(models: Sequence[Model], device: Device, scale: float = 1.0, progre
 #ifndef TILE_PREDICTOR_H
 #define TILE_PREDICTOR_H
 
-typedef enum {{ TP_F16, TP_BF16 = TP_F16, TP_FP8, TP_I8, TP_F32 }} tp_dtype;
+typedef enum {{ TP_F16, TP_BF16 = TP_F16, TP_FP8, TP_I8, TP_F32, TP_TF32 }} tp_dtype;
 typedef struct {{
   int block_m, block_n, block_k, num_warps, num_stages, split_k{"".join(f", knob_{_identifier(k)}" for k in knobs)};
 }} tp_config;

@@ -31,6 +31,7 @@ def test_picks_are_fast_on_recorded_timings(header, small):
 def test_every_answer_passes_the_limits_in_cpp_too(header):
     sizes = (1, 17, 4096, 2**31 - 1)
     extremes = [Gemm(m, n, k, trans_a=m == 17 and n != 1, trans_b=n == 1) for m in sizes for n in sizes for k in sizes]
+    extremes += [Gemm(512, 4096, 4096, dtype=dtype, trans_b=True) for dtype in ("fp8", "i8", "tf32")]
     problems = extremes + [problem for name in MIXES for problem in mix(name, 100)]
     sanitized = ("c++", "-x", "c++", "-fsanitize=undefined,address", "-fno-sanitize-recover=all")
     *picks, unseen = header_picks(header, [*problems, Gemm(64, 64, 64, dtype="f32")], sanitized)[0]

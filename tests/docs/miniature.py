@@ -1,0 +1,59 @@
+"""Runs `predictor`, or a script of `benchmarks/`, with little effort, in a folder that has a small `datasets/`.
+
+The code paths are the real ones. Only the numbers of steps, trees and draws are cut, and no GPU is asked.
+"""
+
+import runpy
+import sys
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+# What `collect` would write, by its kernel.
+COLLECTED = {"triton": "datasets/sm_80/ampere-like-gemm.parquet", "inductor": "inductor.parquet"}
+FEWER = {"adapting": {"COUNTS": (12,), "DRAWS": 1}, "held_out": {"BUDGETS": (4, None)}}
+
+
+def spare_effort():
+    from predictor.data import storage
+    from predictor.evaluation import seed_search
+    from predictor.learning import c_header, shortlisting, training
+
+    def small(recipe):
+        batches = min(recipe.calibration_batches, 10)
+        return replace(recipe, calibration_batches=batches, boosting=replace(recipe.boosting, trees=3))
+
+    recipe = training._recipe
+    training._recipe = lambda *arguments: small(recipe(*arguments))
+    shortlisting.TREES, seed_search.PASSES, seed_search.MAX_PROBLEMS = 2, 1, 10
+    c_header.LEAVES = dict.fromkeys(c_header.LEAVES, 2)
+    storage.__file__ = str(Path.cwd() / "predictor" / "data" / "storage.py")  # beside which the bundled data is found
+
+
+def predictor(arguments):
+    from predictor.cli import main, measure
+
+    def collect(options):
+        """Hand over real timings, in the place of a GPU."""
+        Path(options.out).write_bytes(Path(COLLECTED[options.kernel]).read_bytes())
+
+    measure.collect = collect
+    if arguments[0] in ("train", "evaluate", "fit-seeds") or arguments[:2] == ["export", "c"]:
+        spare_effort()
+    status = main(arguments)
+    return 0 if (arguments[0], status) == ("compare", 1) else status  # a verdict, and no fault
+
+
+def benchmark(script, arguments):
+    spare_effort()
+    sys.path.insert(0, "benchmarks")
+    sys.argv, name = [script, *arguments], Path(script).stem
+    if name not in FEWER:
+        return runpy.run_path(script, run_name="__main__") and 0
+    vars(module := import_module(name)).update(FEWER[name])
+    return module.main()
+
+
+if __name__ == "__main__":
+    first, *rest = sys.argv[1:]
+    sys.exit(benchmark(first, rest) if first.endswith(".py") else predictor([first, *rest]))

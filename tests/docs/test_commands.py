@@ -1,0 +1,132 @@
+"""Every command of the manual, as it is written there, on a small part of the bundled timings."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from conftest import ROOT
+
+from predictor import Gemm, load_dataset
+from predictor.data.storage import save_dataset
+
+sys.path.append(str(ROOT / "tests" / "formats"))
+import test_aiter
+import test_hipblaslt
+import test_miopen
+
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+PROBLEMS = 60  # of each dataset
+
+
+def commands(page):
+    """Those of its `sh` blocks, and those that stand alone in a cell of a table."""
+    found = re.findall(r"```sh\n(.*?)\n```|\| `(predictor [^`]*)` \|", (ROOT / page).read_text(), re.DOTALL)
+    return [block or cell for block, cell in found]
+
+
+def write_small_datasets(folder):
+    for path in ROOT.glob("datasets/*/[ah]*.parquet"):
+        dataset = load_dataset(path)
+        # The first of each file are the same problems for each kernel and GPU.
+        sweeps = sorted(dataset.sweeps, key=lambda sweep: (dataset.group(sweep.problem), str(sweep.problem)))
+        save_dataset(dataset.subset(sweeps[:PROBLEMS]), folder / path.relative_to(ROOT))
+
+
+def write_amds_files(folder):
+    """In their syntax, with made-up winners and no times."""
+    library, database = folder / "rocm/lib/hipblaslt/library", folder / "rocm/share/miopen/db"
+    for path in (library, database, folder / "aiter", folder / "rocm/include/hipblaslt"):
+        path.mkdir(parents=True)
+    (folder / "rocm/include/hipblaslt/hipblaslt-version.h").write_text("#define HIPBLASLT_VERSION_TWEAK abc123\n")
+    kinds = [{}, {"aType": "BFloat16", "dType": "BFloat16"}, {"transA": False}, {"aType": "Float8"}]
+    for arch in ("gfx1200", "gfx1201"):
+        for number, kind in enumerate(kinds):
+            table = test_hipblaslt.library(arch=arch, first=100 * number, **kind)
+            (library / f"{number}_{arch}.dat").write_bytes(table)
+    lines = [
+        f"{test_miopen.key_of(conv)}={solver}:{test_miopen.values(name, split=batch % 3)}\n".replace(
+            "fp16,0,1,128,32,16,32,32,8,1,1,2,1", f"bf16,0,1,128,{64 * across},32,32,32,8,1,1,2,{across}"
+        )
+        for (direction, solver), name, across in zip(test_miopen.SOLVERS.items(), ("fwd", "bwd", "wrw"), (2, 2, 1))
+        for batch in range(1, 13)
+        for conv in [replace(test_miopen.LAYER, batch=batch, direction=direction, dtype="bf16")]
+    ]
+    (database / "gfx942130.db.txt").write_text("".join(lines))
+    for arch in ("gfx942", "gfx950", "gfx1201"):
+        for n in range(64, 768, 64):
+            buckets = {f"M_LEQ_{m}": test_aiter.META | {"BLOCK_SIZE_M": m} for m in (16, 32)}
+            (folder / "aiter" / f"{arch}-GEMM-A8W8-N={n}-K=512.json").write_text(json.dumps(buckets))
+
+
+def write_the_readers_files(folder, recorded):
+    """Those that the pages say the reader has."""
+    shutil.copy(ROOT / "examples/shapes.csv", folder)
+    shutil.copy(ROOT / "tests/data/inputs/inductor.log", folder / "compile.log")
+    recorded.drop(columns="device").iloc[::10].to_csv(folder / "times.csv", index=False)
+    small = load_dataset(folder / "datasets/sm_90/h200-gemm.parquet")
+    unsplit = small.subset(sweep.only(~small.splits_k[sweep.configs]) for sweep in small.sweeps)
+    for kernel in ("my_matmul", "inductor"):  # both are built as our classic kernel is, so its timings can stand in
+        save_dataset(replace(unsplit, metadata=replace(small.metadata, kernel=kernel)), folder / f"{kernel}.parquet")
+    first = next(
+        sweep for sweep in unsplit.sweeps if sweep.problem.signature == Gemm(16, 16, 16, trans_b=True).signature
+    )
+    timings = [
+        [{"kwargs": dict(zip(("BM", "BN", "BK"), config.tile)), "num_warps": 4, "num_stages": 3}, [time_us / 1000]]
+        for config, time_us in zip((small.configs[index] for index in first.configs), first.times_us.tolist())
+        if (config.num_warps, config.num_stages) == (4, 3)
+    ]
+    (cache := folder / ".triton/cache/a").mkdir(parents=True)
+    entry = {"key": [*first.problem.bmnk[1:], *["torch.bfloat16"] * 3], "configs_timings": timings}
+    (cache / "my_matmul.autotune.json").write_text(json.dumps(entry))
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory, recorded):
+    folder = tmp_path_factory.mktemp("clone")
+    for name in ("benchmarks", "examples", "docs", "models"):
+        shutil.copytree(ROOT / name, folder / name)
+    shutil.copy(ROOT / "Makefile", folder)
+    write_small_datasets(folder)
+    write_amds_files(folder)
+    write_the_readers_files(folder, recorded)
+    (folder / "bin").mkdir()
+    for name in ("predictor", "python"):
+        (folder / "bin" / name).write_text(
+            f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/tests/docs/miniature.py" "$@"\n'
+        )
+        (folder / "bin" / name).chmod(0o755)
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_commands_of_a_page_run(page, clone, tmp_path):
+    folder = shutil.copytree(clone, tmp_path / "clone")
+    # `make test` is what runs this.
+    preamble = 'set -euxo pipefail; make() { [ "$1" = test ] || command make -o .venv/.installed BIN=bin "$@"; }'
+    variables = {"HOME": folder, "ROCM_PATH": folder / "rocm", "AITER_PATH": folder / "aiter"}
+    variables |= {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}", "MPLCONFIGDIR": clone / "matplotlib"}
+    script = "\n".join([preamble, *commands(page)])
+    done = subprocess.run(
+        ["bash", "-c", script], cwd=folder, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_readmes_program_runs(capsys):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], {})
+    assert capsys.readouterr().out.endswith(" model\n")
+
+
+@pytest.mark.parametrize("page", [*PAGES, "datasets/README.md"])
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], anchor
