@@ -11,7 +11,7 @@ import pandas as pd
 from ..errors import InputError
 from .source import HEADER_SEARCH_LINES, Source, lines_named
 
-_COMMENT = re.compile(r'\s*"?\s*#')
+_COMMENT = re.compile(r'\s*"?\s*#(?![A-Z/0]+[!?]|N/A)')  # and no spreadsheet's error, such as #DIV/0!
 _NUMBER_CELL = re.compile(r'(?:^|[,;\t])[ "]*\d[\d. "]*(?:[,;\t]|$)')  # every row has one, and no header does
 _SUMMARY = r"(?i)(grand |sub-?)?totals?\b.*|(sum|(geo)?mean|average|avg|median|overall):?"
 

@@ -252,3 +252,10 @@ def test_winners_of_timings_are_the_fastest(small, small_file):
     for timed, won in zip(small.sweeps, winners.sweeps, strict=True):
         assert small.configs[timed.best] in [winners.configs[index] for index in won.configs]
         assert len(won.configs) == (timed.efficiency == 1).sum()
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#NAME?", "#REF!"])
+def test_a_spreadsheets_error_is_no_comment(cli, tmp_path, error):
+    (tmp_path / "shapes.csv").write_text(f"m,n,k\n64,64,64\n{error},64,64\n")
+    message = cli("predict --device h100 --shapes {}", tmp_path / "shapes.csv", status=2)
+    assert f"line 3: m must be a whole number, not '{error}'" in message
