@@ -63,13 +63,21 @@ def models_for(device: Device, kernel: str, op: str) -> Iterator[Found]:
 
     A shipped model is loaded only when its arch's turn comes.
     """
-    users = tuple(one for one in users_models() if (one.model.header.kernel, one.model.header.op) == (kernel, op))
-    for arch in _archs_by_likeness(device, kernel, op, users):
-        of_arch = [*(one for one in users if one.model.header.arch == arch), *_shipped(arch, kernel, op)]
-        yield from sorted(of_arch, key=lambda one: device.name not in one.model.header.devices)
+    for arch, own in _search_order(device, kernel, op, users_models()):
+        yield from _of_arch(arch, device.name, kernel, op, own)
 
 
 @lru_cache(maxsize=256)
-def _archs_by_likeness(device: Device, kernel: str, op: str, users: tuple[Found, ...]) -> list[str]:
-    archs = {*(one.model.header.arch for one in users), *(path.parent.name for path in _shipped_paths(kernel, op))}
-    return sorted(filter(device.shares_vendor_with, archs), key=lambda arch: (arch_distance(device.arch, arch), arch))
+def _search_order(
+    device: Device, kernel: str, op: str, users: tuple[Found, ...]
+) -> list[tuple[str, tuple[Found, ...]]]:
+    """Each arch that has a model, with the user's models of it."""
+    suited = [one for one in users if (one.model.header.kernel, one.model.header.op) == (kernel, op)]
+    archs = {*(one.model.header.arch for one in suited), *(path.parent.name for path in _shipped_paths(kernel, op))}
+    order = sorted(filter(device.shares_vendor_with, archs), key=lambda arch: (arch_distance(device.arch, arch), arch))
+    return [(arch, tuple(one for one in suited if one.model.header.arch == arch)) for arch in order]
+
+
+@lru_cache(maxsize=256)
+def _of_arch(arch: str, device_name: str, kernel: str, op: str, own: tuple[Found, ...]) -> list[Found]:
+    return sorted([*own, *_shipped(arch, kernel, op)], key=lambda one: device_name not in one.model.header.devices)
