@@ -12,8 +12,9 @@ demo: .venv/.installed
 	$(BIN)/predictor predict --device h200 --model out/demo.model --m 32 --n 4096 --k 4096 --trans-b --top 3
 	$(BIN)/predictor evaluate $(DATA)/h200-gemm.parquet --out out/demo
 
+# The extras are installed without bytecode, and the tests write what they need of it, which is far less.
 test: .venv/.installed-test .venv/.installed-oracles .venv/.installed-triton-3.6 .venv/.installed-torch-2.11
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .
@@ -63,5 +64,5 @@ amd-models: .venv/.installed
 	touch $@
 
 .venv/.installed-%: .venv/.installed
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

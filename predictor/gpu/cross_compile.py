@@ -20,6 +20,8 @@ from .runtime import TORCH_DTYPES
 
 
 def compiled_for(problem: Problem, config: Config, device: Device, kernel: str, with_bias: bool) -> Any:
+    if triton.knobs.runtime.interpret:
+        raise InputError("Triton compiles nothing while TRITON_INTERPRET is set")
     require_runnable(problem)
     launch = launch_of(kernel, problem, config, device)
     operand, out = (MockTensor(TORCH_DTYPES[dtype]) for dtype in (problem.dtype, problem.out_dtype))

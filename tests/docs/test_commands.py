@@ -109,6 +109,7 @@ def test_the_commands_of_a_page_run(page, clone, tmp_path):
     # `make test` is what runs this.
     preamble = 'set -euxo pipefail; make() { [ "$1" = test ] || command make -o .venv/.installed BIN=bin "$@"; }'
     variables = {"HOME": folder, "ROCM_PATH": folder / "rocm", "AITER_PATH": folder / "aiter"}
+    variables |= {"TRITON_INTERPRET": "0"}  # which other tests turn on
     variables |= {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}", "MPLCONFIGDIR": clone / "matplotlib"}
     script = "\n".join([preamble, *commands(page)])
     done = subprocess.run(
