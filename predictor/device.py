@@ -71,6 +71,11 @@ class Device:
         """The tensor memory accelerator, which came with Hopper."""
         return bool(re.fullmatch(r"sm_(9\d|\d{3})a?", self.arch))
 
+    @property
+    def has_tensor_memory(self) -> bool:
+        """Where the wide matrix instruction keeps its sums, after Hopper."""
+        return self.mma_rows > 16 and self.arch != "sm_90"
+
     def instructions(self, dtype: str) -> Sequence[Sequence[int]]:
         if dtypes.family(dtype) == "fp8" and dtype.endswith("fnuz") != self.fp8_is_fnuz:
             return ()

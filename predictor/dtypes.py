@@ -1,6 +1,11 @@
 """Element types and their common spellings."""
 
+from typing import TYPE_CHECKING
+
 from .errors import unknown
+
+if TYPE_CHECKING:
+    from .device import Device
 
 _FP8 = ("fp8_e4m3", "fp8_e5m2", "fp8_e4m3fnuz", "fp8_e5m2fnuz")
 # f32 is IEEE arithmetic. tf32 is stored as f32, and multiplied with 10 bits of mantissa.
@@ -45,6 +50,7 @@ def default_output(dtype: str) -> str:
     return {"fp8": "bf16", "i8": "i32", "tf32": "f32"}.get(family(dtype), dtype)
 
 
-def on_device(dtype: str, fp8_is_fnuz: bool) -> str:
+def on_device(dtype: str, device: "Device | None") -> str:
     """For files that say fp8 and mean whichever kind the device has."""
-    return f"{dtype}fnuz" if fp8_is_fnuz and dtype in ("fp8_e4m3", "fp8_e5m2") else dtype
+    is_fnuz = device is not None and device.fp8_is_fnuz
+    return f"{dtype}fnuz" if is_fnuz and dtype in ("fp8_e4m3", "fp8_e5m2") else dtype

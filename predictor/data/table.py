@@ -145,5 +145,5 @@ def make_problem(kind: type[Problem], cells: dict[str, Any], device: Device | No
             raise InputError(f"{field.name} is empty")
     for name in ("dtype", "out_dtype"):
         if values.get(name, "").lower().endswith("_r"):  # as AMD's BLAS spells types
-            values[name] = dtypes.on_device(dtypes.canonical(values[name]), device is not None and device.fp8_is_fnuz)
+            values[name] = dtypes.on_device(dtypes.canonical(values[name]), device)
     return kind(**with_axes_joined(values))

@@ -104,7 +104,7 @@ def _gemm(values: Mapping[str, str], device: Device | None) -> Gemm:
 def _type(name: str, device: Device | None) -> str:
     if not dtypes.is_dtype(name := _LETTER_TYPES.get(name.lower(), name)):
         raise Unsupported(f"the type {name} is not supported")
-    return dtypes.on_device(dtypes.canonical(name), device is not None and device.fp8_is_fnuz)
+    return dtypes.on_device(dtypes.canonical(name), device)
 
 
 def _is_transposed(letter: str) -> bool:

@@ -103,7 +103,7 @@ def element_type(name: str, device: Device | None) -> str:
         dtype = dtypes.canonical(re.sub(r"^(fp8|bf8)_(fp8|bf8)$", r"\1", name.strip()))
     except InputError as error:
         raise (Unsupported(str(error)) if name.lower().startswith(("f4", "f6")) else error) from None
-    return dtypes.on_device(dtype, device is not None and device.fp8_is_fnuz)
+    return dtypes.on_device(dtype, device)
 
 
 def make_gemm(flags: dict[str, str], device: Device | None) -> Gemm:

@@ -37,7 +37,8 @@ def read_shapes_as_written(path: PathLike, device: Device | None) -> list[tuple[
         if skipped and not shapes:
             raise InputError(f"{path} has no problem that we support: {'; '.join(skipped)}")
         shapes = shapes or _limited(source, read_list(source, device))
-    written = [shape[1:] for shape in shapes] or [(problem, "") for problem in _table_rows(source, device)]
+    written = [(shape.problem, shape.command_line) for shape in shapes]
+    written = written or [(problem, "") for problem in _table_rows(source, device)]
     source.log_notes()
     skipped_note(skipped)
     return written

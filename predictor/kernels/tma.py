@@ -84,8 +84,8 @@ def _out_bytes(signature: Signature) -> int:
     return dtypes.BYTES[dtypes.default_output("bf16" if signature.dtype == "fp8" else signature.dtype)]
 
 
-def _has_tensor_memory(device: Device) -> bool:
-    return device.mma_rows >= WARP_GROUP_ROWS and device.arch != "sm_90"
+def _instruction_rows(signature: Signature, config: Config) -> int:
+    return config.block_n if is_transposed(signature, config) else config.block_m
 
 
 def _halving_bytes(signature: Signature, config: Config, tile_bytes: int) -> int:
@@ -99,9 +99,8 @@ def _pipeline_bytes(signature: Signature, config: Config, device: Device) -> int
     a, b = (side * config.block_k * width for side in (config.block_m, config.block_n))
     if device.arch == "sm_90":
         return stages * (a + b)
-    rows = config.block_n if is_transposed(signature, config) else config.block_m
-    if not _has_tensor_memory(device) or rows < WARP_GROUP_ROWS:  # one stage is then in registers
-        return (stages - 1) * (a + b) or max(a, b)
+    if not device.has_tensor_memory or _instruction_rows(signature, config) < WARP_GROUP_ROWS:
+        return (stages - 1) * (a + b) or max(a, b)  # one stage is then in registers
     total = stages * (a + b) + TENSOR_MEMORY_BARRIER_BYTES
     # The instruction cannot read these across K, so they are transposed into two more buffers.
     for size, side, dim in zip((a, b), config.tile, contiguous_dims(signature)):
@@ -141,7 +140,7 @@ class Tma(Kernel):
         yield from shape_checks(signature, config, device, least_side=16)
         yield Check("persistent", persistent >= 0, f"{persistent} programs for each unit", "0 or more")
         # Otherwise the halves lie in different warps, and pass through shared memory.
-        rows = config.block_n if is_transposed(signature, config) else config.block_m
+        rows = _instruction_rows(signature, config)
         can_halve = rows >= 16 * config.num_warps and min(config.tile[:2]) >= WARP_GROUP_ROWS
         yield Check(
             "halves", halves in (0, int(can_halve)), str(halves), "0, or 1 with sides from 64 and 16 rows for each warp"
@@ -157,7 +156,7 @@ class Tma(Kernel):
         stages, pipeline = config.num_stages or 1, _pipeline_bytes(signature, config, device)
         stored = config.block_m * config.block_n * (4 if config.split_k > 1 else _out_bytes(signature))
         if config.knobs.get("halves"):
-            stored = stored // 2 + _halving_bytes(signature, config, stored) * _has_tensor_memory(device)
+            stored = stored // 2 + _halving_bytes(signature, config, stored) * device.has_tensor_memory
         # A persistent program loads its next tile while it stores one. Any other stores through the pipeline's space.
         if config.knobs.get("persistent") and stages > 1:
             return pipeline + stages * BARRIER_BYTES + stored + 4 * config.block_n  # the last is for a bias

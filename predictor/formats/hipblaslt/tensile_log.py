@@ -98,8 +98,7 @@ def _problem(sizes: str, name: str, device: Device) -> Gemm:
     m, n, batch, k = map(int, sizes.strip("()").split(","))
     a, b, first, second = _NAME.fullmatch(name).groups()  # type: ignore[union-attr]
     dtype, out_dtype = (
-        dtypes.on_device(TYPE_NAMES[code.lower()], device.fp8_is_fnuz)
-        for code in (first, "S" if first == "S" else second)
+        dtypes.on_device(TYPE_NAMES[code.lower()], device) for code in (first, "S" if first == "S" else second)
     )
     return Gemm(n, m, k, batch=batch, dtype=dtype, out_dtype=out_dtype, trans_a=b == "jlk", trans_b=a == "lik")
 

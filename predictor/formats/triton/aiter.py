@@ -39,7 +39,7 @@ def _read(path: Path, device: Device) -> list[Winner]:
     name = _NAME.fullmatch(path.stem)
     if name is None or name[1] != device.arch:
         return []
-    dtype = "bf16" if name[2] == "A16W16" else dtypes.on_device("fp8_e4m3", device.fp8_is_fnuz)
+    dtype = "bf16" if name[2] == "A16W16" else dtypes.on_device("fp8_e4m3", device)
     content, winners = read_bytes(path), []
     try:
         for bucket, meta in json.loads(content).items():

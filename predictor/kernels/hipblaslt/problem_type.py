@@ -96,7 +96,7 @@ def _type(types: tuple[Any, ...], trans_a: Any, trans_b: Any, fields: Mapping[st
         values = {token: fields.get(names[0], fields.get(names[1], 0)) for token, names in table.items()}
         return tuple(token for token, value in values.items() if str(value).lower() not in _OFF)
 
-    ours = tuple(dtypes.on_device(TYPE_NAMES.get(str(name).lower(), str(name)), device.fp8_is_fnuz) for name in types)
+    ours = tuple(dtypes.on_device(TYPE_NAMES.get(str(name).lower(), str(name)), device) for name in types)
     mode = str(fields.get("useScaleAB", fields.get("UseScaleAB", "")))
     layout, variant = (bool(trans_b), bool(trans_a)), (tokens(_OPTIONAL), tokens(_REQUIRED))
     return ProblemType(ours[:3], ours[3:], *layout, _SCALE_MODES.get(mode, mode), *variant)

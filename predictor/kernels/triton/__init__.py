@@ -80,7 +80,7 @@ def _pipeline_shared_bytes(signature: Signature, config: Config, device: Device)
     if not device.has_async_copies:  # there is no pipeline, and narrow operands pass through as float32, in turn
         return (sum(sides) if width == 4 else max(sides)) * config.block_k * 4
     is_wide = _spans_warps(config, device) and signature.dtype != "f32"  # IEEE float32 has no matrix instruction
-    has_tensor_memory = is_wide and device.arch != "sm_90"
+    has_tensor_memory = is_wide and device.has_tensor_memory
     total = TENSOR_MEMORY_BARRIER_BYTES * has_tensor_memory
     for side, dim, is_aligned in zip(sides, contiguous_dims(signature), _aligned_operands(signature)):
         # An asynchronous copy moves at least four bytes, and Hopper's wide instruction takes bytes only along K.
