@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from math import prod
 from typing import NamedTuple
 
@@ -61,6 +61,11 @@ class Plan:
     prepare_a: Prepare | None = None  # a copy in a layout that our kernels take
     prepare_b: Prepare | None = None
 
+    @cached_property
+    def _out_strides(self) -> tuple[int, ...]:
+        """PyTorch allocates sooner by strides than by a memory format."""
+        return torch.empty(self.out_shape, device="meta", memory_format=self.memory_format).stride()
+
     def run(
         self, a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, out: torch.Tensor | None
     ) -> torch.Tensor:
@@ -86,9 +91,7 @@ class Plan:
     ) -> torch.Tensor:
         while launches := self.launches:
             if out is None:
-                out = torch.empty(
-                    self.out_shape, dtype=self.out_dtype, device=a.device, memory_format=self.memory_format
-                )
+                out = torch.empty_strided(self.out_shape, self._out_strides, dtype=self.out_dtype, device=a.device)
             try:
                 launches[0](_aligned(a), _aligned(b), out, bias)
                 return out
