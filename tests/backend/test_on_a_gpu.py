@@ -61,13 +61,13 @@ def test_templates_give_the_right_outputs_and_gradients(config):
 @needs_gpu
 @pytest.mark.parametrize("config", [CLASSIC, TMA], ids=str)
 def test_scaled_and_batched_templates_are_right(config):
-    def products(x, weight, x_scale, weight_scale, bias, a, b):
+    def products(x, weight, x_scale, weight_scale, scale, bias, a, b):
         by_row = torch._scaled_mm(x, weight.T, x_scale, weight_scale, out_dtype=torch.bfloat16)
-        whole = torch._scaled_mm(x, weight.T, x_scale[0, 0], x_scale[1, 0], bias, None, torch.bfloat16, True)
+        whole = torch._scaled_mm(x, weight.T, scale, scale, bias, None, torch.bfloat16, True)
         return by_row, whole, torch.baddbmm(bias[:48].half(), a, b, alpha=0.5), torch.bmm(a.mT, a)
 
     fp8 = (random(rows, 256, dtype=torch.float8_e4m3fn) for rows in (200, 144))
-    scales = (random(*shape, dtype=torch.float32).abs() for shape in ((200, 1), (1, 144)))
+    scales = (random(*shape, dtype=torch.float32).abs() for shape in ((200, 1), (1, 144), ()))
     tensors, warnings = (*fp8, *scales, random(144, dtype=torch.bfloat16), random(3, 40, 72), random(3, 72, 48)), []
     for ours, eager in zip(always(config, products, warnings)(*tensors), products(*tensors)):
         assert_close(ours, eager.double(), 0.008)
