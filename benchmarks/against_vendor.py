@@ -21,10 +21,10 @@ import triton
 from scipy.stats import gmean
 from tabulate import tabulate
 
-from predictor import Config, Gemm, gpu, load_dataset, rank
+from predictor import Config, Gemm, get_device, gpu, load_dataset, rank
 from predictor.data.storage import bundled_datasets
 from predictor.gpu.bench import Ring, on_cold_outputs, shaped, time_in_graph
-from predictor.gpu.launch import ClassicLaunch, element_counts
+from predictor.gpu.launch import ClassicLaunch, TmaLaunch, element_counts
 from predictor.kernels.auto import runner
 from predictor.problem import Problem
 
@@ -104,12 +104,15 @@ def wall_s(call: Callable[[], object]) -> float:
 
 
 def host() -> None:
-    """What a repeated shape costs the host. The bare launch is of the classic kernel, and allocates nothing."""
+    """What a repeated shape costs the host. The bare launches are of our kernels, and allocate nothing."""
     x, weight, out = (torch.randn(256, 256, device="cuda", dtype=torch.bfloat16) for _ in range(3))
     image, filters = (x.view(-1, side, side, 64).permute(0, 3, 1, 2) for side in (16, 2))
-    bare, b = ClassicLaunch(Gemm(256, 256, 256, trans_b=True), Config(64, 64, 64, 4, 3)), weight.T
+    problem, config, b = Gemm(256, 256, 256, trans_b=True), Config(64, 64, 64, 4, 3), weight.T
+    classic, tma = ClassicLaunch(problem, config), TmaLaunch(problem, config, get_device("auto"))
+    bare_classic, bare_tma = (partial(one.kernel[one.grid], **one.options) for one in (classic, tma))
     calls = {
-        "a bare Triton launch": partial(bare.kernel[bare.grid], x, b, out, None, *bare.arguments, **bare.options),
+        "a bare Triton launch": partial(bare_classic, x, b, out, None, *classic.arguments),
+        "the same with descriptors": partial(bare_tma, *tma.wrap(x, b, out), None, *tma.arguments),
         "torch.matmul": partial(torch.matmul, x, b),
         "F.conv2d": partial(F.conv2d, image, filters),
     }
