@@ -20,6 +20,8 @@ from .source import Source
 
 T = TypeVar("T")
 PROBLEM_COLUMNS = list(COLUMN_TYPES)
+# Words beside a number may be a failure ("CUDA error 700") or a remark on a real time ("about 14.2").
+_FAILURE = r"error|exception|fail|\boom\b|out.?of|exceed|time.?out|timed.?out|crash|killed|abort|invalid|illegal|skip"
 
 
 def column_name(text: str) -> str:
@@ -63,12 +65,12 @@ class Table:
         return self.source.error(line, message)
 
     def decimals(self, column: str) -> np.ndarray:
-        """A column as floats, NaN where a cell is empty or has words such as OOM in place of a number."""
+        """A column as floats, NaN where a cell has no digit or names a failure."""
         cells = self.frame[column]
         if pd.api.types.is_numeric_dtype(cells):
             return cells.to_numpy(np.float64, na_value=np.nan)
         text = cells.astype("string").str.lower()
-        text = text.where(text.str.contains(r"\d", na=False) & ~text.str.match(r"\W*[a-z]{3}", na=False))
+        text = text.where(text.str.contains(r"\d", na=False) & ~text.str.contains(_FAILURE, na=False))
         commas = text[text.str.fullmatch(r"[+-]?\d+,\d+(e[+-]?\d+)?", na=False)]
         could_be_thousands = commas.str.fullmatch(r"[1-9]\d{0,2},\d{3}").all()
         if not could_be_thousands and not text.str.contains(".", regex=False, na=False).any():

@@ -192,6 +192,19 @@ def test_units_of_time(file, name, cell):
     assert [sweep.times_us[0] for sweep in dataset.sweeps] == pytest.approx([2, float("nan")], nan_ok=True)
 
 
+@pytest.mark.parametrize("cell", ["OutOfResources: needs 294912", "OOM at 80 GB", "timed out after 30 s", "700: Error"])
+def test_a_failure_may_hold_a_number(file, cell):
+    dataset = load_dataset(file(f"{TIMES},time_us\n{ROW},2\n9{ROW},{cell}"), device="h100")
+    assert "1 timings, 1 failed configs" in dataset.summary()
+
+
+@pytest.mark.parametrize("column", ["time_us", "time_ms"])
+@pytest.mark.parametrize("cell", ["about 14.2", "mean=14.2", "tensor(14.2)", "np.float64(14.2)", "~14.2", "14.2 ms"])
+def test_a_time_with_a_remark_is_not_taken_for_a_failure(file, column, cell):
+    with pytest.raises(InputError, match=r"line 3.*14\.2.*write a plain number"):
+        load_dataset(file(f"{TIMES},{column}\n{ROW},2\n9{ROW},{cell}"), device="h100")
+
+
 @pytest.mark.parametrize("counter", ["index", "step", "Unnamed: 0"])
 def test_booleans_are_knobs_and_row_numbers_are_not(file, counter):
     path = file((INPUTS / "times-own.csv").read_text().replace("index", counter))
