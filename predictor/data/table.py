@@ -20,8 +20,12 @@ from .source import Source
 
 T = TypeVar("T")
 PROBLEM_COLUMNS = list(COLUMN_TYPES)
-# Words beside a number may be a failure ("CUDA error 700") or a remark on a real time ("about 14.2").
-_FAILURE = r"error|exception|fail|\boom\b|out.?of|exceed|time.?out|timed.?out|crash|killed|abort|invalid|illegal|skip"
+# A failure is named before any number but its code: "CUDA error 700", "700: Error". After a number, as in
+# "14.2 (error 0.1)", the same words may be a remark on a real time.
+_FAILURE = (
+    r"(?:\d+:)?\D*(?:error|exception|fail|\boom\b|out.?of.?(?:memory|resource)|exceed|timed?.?out"
+    r"|crash|killed|abort|invalid|illegal|skip)"
+)
 
 
 def column_name(text: str) -> str:
@@ -70,7 +74,7 @@ class Table:
         if pd.api.types.is_numeric_dtype(cells):
             return cells.to_numpy(np.float64, na_value=np.nan)
         text = cells.astype("string").str.lower()
-        text = text.where(text.str.contains(r"\d", na=False) & ~text.str.contains(_FAILURE, na=False))
+        text = text.where(text.str.contains(r"\d", na=False) & ~text.str.match(_FAILURE, na=False))
         commas = text[text.str.fullmatch(r"[+-]?\d+,\d+(e[+-]?\d+)?", na=False)]
         could_be_thousands = commas.str.fullmatch(r"[1-9]\d{0,2},\d{3}").all()
         if not could_be_thousands and not text.str.contains(".", regex=False, na=False).any():

@@ -199,7 +199,21 @@ def test_a_failure_may_hold_a_number(file, cell):
 
 
 @pytest.mark.parametrize("column", ["time_us", "time_ms"])
-@pytest.mark.parametrize("cell", ["about 14.2", "mean=14.2", "tensor(14.2)", "np.float64(14.2)", "~14.2", "14.2 ms"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "about 14.2",
+        "mean=14.2",
+        "tensor(14.2)",
+        "np.float64(14.2)",
+        "~14.2",
+        "14.2 ms",
+        "14.2 (best out of 5)",
+        "best out of 5: 14.2",
+        "14.2 (error 0.1)",
+        "about 14.2 (2 runs skipped)",
+    ],
+)
 def test_a_time_with_a_remark_is_not_taken_for_a_failure(file, column, cell):
     with pytest.raises(InputError, match=r"line 3.*14\.2.*write a plain number"):
         load_dataset(file(f"{TIMES},{column}\n{ROW},2\n9{ROW},{cell}"), device="h100")
