@@ -36,9 +36,10 @@ def compiled_for(problem: Problem, config: Config, device: Device, kernel: str, 
             types[parameter.name], constants[parameter.name] = "constexpr", value
         else:
             types[parameter.name] = "i32" if isinstance(value, int) else mangle_type(value)
+            is_specialized = not (parameter.do_not_specialize or parameter.do_not_specialize_on_alignment)
             if isinstance(value, MockTensor):
                 hints[parameter.num,] = pointer
-            elif isinstance(value, int) and value % 16 == 0 and not parameter.do_not_specialize:
+            elif isinstance(value, int) and value % 16 == 0 and is_specialized:
                 hints[parameter.num,] = [["tt.divisibility", 16]]
     source = ASTSource(launch.kernel, types, constants, hints)
     backend, arch = ("hip", device.arch) if device.is_amd else ("cuda", int(device.arch.removeprefix("sm_")))

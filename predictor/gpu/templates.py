@@ -6,6 +6,7 @@ Triton would know of their alignment. `benchmarks/inductor_layers.py` shows what
 """
 
 import importlib.util
+import re
 import textwrap
 from collections.abc import Sequence
 from functools import cache
@@ -112,6 +113,8 @@ def source(variant: Variant) -> str:
         return textwrap.indent("\n".join(lines), " " * indent_width).lstrip()
 
     text = (FOLDER / f"{variant.template}.py.jinja").read_text(encoding="utf-8")
+    # Inductor's constants settle these branches, which only add hints. Left open, they halve the width of some loads.
+    text = re.sub(r"if \(+stride_[ab][mk] == 1 .*:", "if False:", text)
     return jinja2.Template(text, undefined=jinja2.StrictUndefined).render(
         constants,
         def_kernel=def_kernel,

@@ -24,7 +24,7 @@ from predictor.backend import hooks, say_once
 from predictor.backend.epilogues import saves_a_kernel
 from predictor.config import VENDOR
 from predictor.data.dataset import DatasetBuilder, Metadata
-from predictor.gpu.cross_compile import usage
+from predictor.gpu.cross_compile import compiled_for
 from predictor.gpu.launch import launch_of
 from predictor.gpu.runtime import TORCH_DTYPES, device_of
 
@@ -317,6 +317,7 @@ SWEPT = [
     (Gemm(70, 48, 88, dtype="f16", trans_b=True), CLASSIC),
     (Gemm(1, 51, 64, dtype="f16", trans_b=True), CLASSIC),
     (Gemm(72, 48, 67, dtype="f16", trans_a=True, batch=3), CLASSIC),
+    (Gemm(200, 136, 88, dtype="f16"), CLASSIC),
     (Gemm(200, 136, 88, dtype="f16"), TMA),
     (Gemm(72, 48, 96, dtype="fp8_e4m3", out_dtype="f16", trans_b=True), CLASSIC),
     (Gemm(72, 48, 96, dtype="fp8_e4m3", out_dtype="f16", trans_b=True), TMA),
@@ -339,6 +340,10 @@ def test_the_collectors_templates_are_right(problem, config):
     assert_close(out, expected)
 
 
+def copy_widths(kernel):
+    return set(re.findall(r"cp\.async\.c[ag]\.shared\.global.*?(0x\w+),", kernel.asm["ptx"]))
+
+
 @not_interpreted
 @pytest.mark.parametrize(("problem", "config"), SWEPT, ids=str)
 def test_the_collectors_templates_compile_as_inductors_do(problem, config):
@@ -350,4 +355,6 @@ def test_the_collectors_templates_compile_as_inductors_do(problem, config):
     hints = {(place,): [["tt.divisibility", 16]] for place in range(len(types))}
     options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
     theirs = triton.compile(ASTSource(made.kernels[0].function, types, {}, hints), GPUTarget("cuda", 90, 32), options)
-    assert usage(problem, config, H100, "inductor").shared_bytes == theirs.metadata.shared
+    ours = compiled_for(problem, config, H100, "inductor", with_bias=False)
+    assert ours.metadata.shared == theirs.metadata.shared
+    assert copy_widths(ours) == copy_widths(theirs)

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from conftest import OLD_TORCH, python
+from conftest import OLD_TORCH, OLD_TRITON, python
 
 
 def test_with_the_installed_pytorch():
@@ -15,3 +15,11 @@ def test_with_the_oldest_pytorch():
     """Its templates also run in Triton's interpreter, which those of 2.13 do not."""
     variables = {"PYTHONPATH": str(OLD_TORCH), "TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
     assert re.search(r"\d+ passed", python("-m", "pytest", "-q", "tests/backend/cases.py", **variables))
+
+
+@pytest.mark.skipif(not OLD_TORCH.is_dir(), reason="needs PyTorch 2.11, which `make test` installs")
+def test_the_collector_with_the_compilers_of_the_bundled_timings():
+    variables = {"PYTHONPATH": f"{OLD_TORCH}:{OLD_TRITON}", "CUDA_VISIBLE_DEVICES": ""}
+    assert re.search(
+        r"\d+ passed", python("-m", "pytest", "-q", "tests/backend/cases.py", "-k", "compile_as", **variables)
+    )
