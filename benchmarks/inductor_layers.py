@@ -1,7 +1,7 @@
 """On a GPU: what the backend assumes of Inductor's templates, against real compiles of layers that are not in the data.
 
-For each layer's best template by the model: its time as Inductor compiles it over its time in the collector, whose
-sizes are arguments; and the time that fusing a GELU saves, over what the backend credits.
+For each layer's best template that may fuse: its time as Inductor compiles it over its time in the collector, whose
+sizes are arguments; and the time that fusing a GELU saves, beyond what the backend credits.
 """
 
 import multiprocessing
@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from layers import GEMMS
 
 from predictor import Config, Gemm, rank
-from predictor.backend.choosing import saved_us
+from predictor.backend.epilogues import may_fuse, saved_us
 from predictor.backend.hooks import Compiler
 from predictor.collection.sweep import Job
 from predictor.config import VENDOR
@@ -73,14 +73,14 @@ def race(bench: GpuBench, problem: Gemm, config: Config) -> dict[str, Any]:
     order = np.concatenate([random.permutation(len(jobs)) for _ in range(ROUNDS)])
     times_us = time_in_graph([steps[index] for index in order], 6, warm_up=True)
     medians_us = {name: np.median(times_us[order == index]) for index, name in enumerate(jobs)}
-    credited_us = saved_us(Facts.of(problem, bench.device))
+    credited_us = saved_us(Facts.of(problem, bench.device), config)
     return {"problem": str(problem), "m": problem.m, "config": str(config), **medians_us, "credited": credited_us}
 
 
 def main() -> None:
     problems = [problem for problem in GEMMS if problem.macs < 5e10][::2]
-    picks = (rank(problem, torch.cuda.get_device_name(), kernel="inductor") for problem in problems)
-    configs = [next(pick.config for pick in its if pick.config != VENDOR) for its in picks]
+    picks = (rank(problem, torch.cuda.get_device_name(), top=200, kernel="inductor") for problem in problems)
+    configs = [next(pick.config for pick in its if pick.config != VENDOR and may_fuse(pick.config)) for its in picks]
     with closing(GpuBench()) as bench:
         for problem, config in zip(problems, configs):
             bench.prepare(Job("inductor", problem, [config]))
@@ -89,12 +89,12 @@ def main() -> None:
         rows = pd.DataFrame(race(bench, problem, config) for problem, config in zip(problems, configs))
     print(rows.to_csv(index=False, float_format="%.2f"), file=sys.stderr)
     saved = (rows.aten_gelu - rows.aten) - (rows.template_gelu - rows.template)
-    ratios = {
+    figures = {
         "Inductor's over the collector's": rows.template / rows.collector,
-        "saved over credited": saved / rows.credited,
+        "µs saved beyond the credit": saved - rows.credited,
     }
     print(len(rows), "layers")
-    print(pd.DataFrame(ratios).quantile([0.1, 0.5, 0.9]).round(3))
+    print(pd.DataFrame(figures).quantile([0.1, 0.5, 0.9]).round(3))
 
 
 if __name__ == "__main__":

@@ -16,11 +16,11 @@ from ..errors import InputError
 from ..gpu.runtime import COMPILER, device_of
 from ..kernels.auto import vendor_us
 from ..kernels.inductor import Inductor, template_name
-from ..kernels.tiling import LAUNCH_US, Facts
+from ..kernels.tiling import Facts
 from ..model.finding import models_for
 from ..problem import Gemm
 from ..ranking import rank
-from .epilogues import saves_a_kernel
+from .epilogues import may_fuse, saved_us, saves_a_kernel
 from .options import Options
 from .site import Site
 
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 ALL = 100_000  # as a number of picks
 # A template must be predicted to take at most this share of ATen's time. A near tie is not worth its compile.
 WORTH_A_TEMPLATE = 0.98
-# Of the time that a separate elementwise kernel takes to move its bytes. The template still does its arithmetic.
-SAVED_SHARE = 0.5
+# Beside the templates, ATen is about this much slower within a network than back to back, as the collector runs it.
+ATEN_LAG_US = 0.3
 
 log = logging.getLogger(__name__)
 
@@ -76,13 +76,15 @@ class Chooser:
         order = sorted(shares, key=shares.__getitem__)
         if not order:
             raise InputError("none of the model's configs can run it")
-        fused = ", with a kernel saved by fusing" if is_fused else ""
         if self._options.top_k > 1 and not site.is_dynamic:
-            config, share = self._race(site, order[: self._options.top_k - 1], is_fused)
-            return config if share < 1 else VENDOR, f"the best template took {share:.2f} of ATen's time{fused}"
+            best, share = self._race(site, order[: self._options.top_k - 1], is_fused)
+            takes, wins = "took", share < 1
+        else:
+            best, share = order[0], shares[order[0]]
+            takes, wins = "is predicted to take", share <= WORTH_A_TEMPLATE
+        fused = ", with a kernel saved by fusing" if is_fused and may_fuse(best) else ""
         sizes = f", over dynamic sizes from {problems[1]} to {problems[2]}" if site.is_dynamic else ""
-        why = f"the best template is predicted to take {shares[order[0]]:.2f} of ATen's time{fused}{sizes}"
-        return order[0] if shares[order[0]] <= WORTH_A_TEMPLATE else VENDOR, why
+        return best if wins else VENDOR, f"the best template {takes} {share:.2f} of ATen's time{fused}{sizes}"
 
     def _shares(self, problem: Gemm, is_fused: bool) -> dict[Config, float]:
         """Each template's predicted time, over that of ATen and of the kernel that would have to follow it."""
@@ -93,8 +95,11 @@ class Chooser:
         if VENDOR not in speeds:
             raise InputError("the model has no timings of ATen to compare with")
         facts = Facts.of(problem, self._device)
-        aten = 1 + is_fused * saved_us(facts) / vendor_us(facts)
-        return {config: speeds[VENDOR] / speed / aten for config, speed in speeds.items() if config != VENDOR}
+        aten_speed, aten_us = speeds.pop(VENDOR), vendor_us(facts)
+        return {
+            config: aten_us * aten_speed / speed / (aten_us + ATEN_LAG_US + is_fused * saved_us(facts, config))
+            for config, speed in speeds.items()
+        }
 
     def _race(self, site: Site, leaders: Sequence[Config], is_fused: bool) -> tuple[Config, float]:
         """The fastest of them, and its share of ATen's time."""
@@ -103,18 +108,15 @@ class Chooser:
             times_us = self._timed_us[key] = site.time_us(configs)
             if self._options.record:
                 self._recorder.add(self._device, problem, list(configs), times_us, times_us[0])
-        aten_us = times_us[0] + is_fused * saved_us(Facts.of(problem, self._device))
-        best_us, best = min(zip(times_us[1:], leaders), key=lambda pair: pair[0])
-        return best, best_us / aten_us
+        facts = Facts.of(problem, self._device)
+        shares = {
+            config: time_us / (times_us[0] + is_fused * saved_us(facts, config))
+            for config, time_us in zip(leaders, times_us[1:])
+        }
+        return min(shares.items(), key=lambda pair: pair[1])
 
     @cached_property
     def _recorder(self) -> "LiveRecorder":
         from ..data.recording import LiveRecorder  # it needs pandas, which a compile does not
 
         return LiveRecorder(str(self._options.record), Inductor.name, COMPILER, self._warn)
-
-
-def saved_us(facts: Facts) -> float:
-    """By fusing an epilogue into a template."""
-    moved_bytes = 2 * facts.batch * facts.m * facts.n * facts.out_bytes
-    return LAUNCH_US + SAVED_SHARE * moved_bytes / facts.bytes_per_us

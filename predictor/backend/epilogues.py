@@ -1,14 +1,36 @@
-"""Whether a template would spare a graph one kernel, by doing the elementwise work that follows a GEMM."""
+"""What a template saves a graph, by doing the elementwise work that follows a GEMM."""
 
 from collections.abc import Iterator
 
 import torch
 from torch.fx import Node
 
+from ..config import Config
+from ..kernels.tiling import LAUNCH_US, Facts
+
 RESHAPES = {"view", "reshape", "_unsafe_view", "squeeze", "unsqueeze"}
 VIEWS = RESHAPES | {"permute", "t", "transpose", "expand"}
 # Inductor fuses nothing into these, so their inputs must be in memory. A name's start is enough.
 LIBRARY_CALLS = ("mm", "addmm", "bmm", "baddbmm", "_scaled_mm", "_scaled_dot_product", "convolution")
+
+# These three were fitted to GELUs and SiLUs in the networks of benchmarks/networks.py, on an H200.
+# A larger tile has an SM to itself, so nothing hides its epilogue: with a GELU, some took twice as long.
+MAX_FUSING_TILE = 64 * 128
+SAVED_SHARE = 0.5  # of the time that a separate kernel takes to move its bytes
+EPILOGUE_ELEMENTS_PER_US = 4096  # in one program
+
+
+def may_fuse(config: Config) -> bool:
+    return config.block_m * config.block_n <= MAX_FUSING_TILE
+
+
+def saved_us(facts: Facts, config: Config) -> float:
+    """A launch and a pass over the output, less the epilogue of the last tile, which nothing overlaps."""
+    if not may_fuse(config):
+        return 0
+    moved_bytes = 2 * facts.batch * facts.m * facts.n * facts.out_bytes
+    last_tile_us = config.block_m * config.block_n / EPILOGUE_ELEMENTS_PER_US
+    return LAUNCH_US + SAVED_SHARE * moved_bytes / facts.bytes_per_us - last_tile_us
 
 
 def saves_a_kernel(gemm: Node) -> bool:

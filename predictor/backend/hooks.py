@@ -28,6 +28,7 @@ from torch._inductor.virtualized import V
 from ..config import VENDOR, Config
 from ..kernels.tma import ROW_BYTES
 from ..problem import MAX_SIZE
+from .epilogues import may_fuse
 from .site import Site, Size
 
 # For each op: its classic template, and its persistent TMA template.
@@ -63,9 +64,9 @@ class Compiler:
         untouched, refused = copy.deepcopy(graph.graph), set[tuple[str, Config]]()
         while True:
             chosen: dict[tuple[str, Config], Any] = {}
-            handler = copy.copy(V.choices)
-            handler.get_template_configs = partial(self._choices, V.choices, chosen, refused)
-            handler.can_fuse = partial(_can_fuse, V.choices)
+            handler, unfused = copy.copy(V.choices), set[torch.fx.Node]()
+            handler.get_template_configs = partial(self._choices, V.choices, chosen, refused, unfused)
+            handler.can_fuse = partial(_can_fuse, V.choices, unfused)
             try:
                 with self._keyed(), V.set_choices_handler(handler):
                     return compile_fx_inner(graph, inputs, **arguments)
@@ -84,6 +85,7 @@ class Compiler:
         stock: Any,
         chosen: dict[tuple[str, Config], Any],
         refused: set[tuple[str, Config]],
+        unfused: set[torch.fx.Node],
         kernel_inputs: Any,
         templates: Sequence[Any],
         op_name: str,
@@ -99,18 +101,23 @@ class Compiler:
             if (config := self.choose(site)) == VENDOR or (str(site), config) in refused:
                 return aten
             choice = chosen[str(site), config] = gemm.choice(config)
+            if not may_fuse(config):
+                unfused.add(site.node)
             return [choice]
         except Exception as error:
             self.warn(f"leaving GEMMs to plain Inductor: our hooks failed on PyTorch {torch.__version__} ({error!r})")
             return aten
 
 
-def _can_fuse(stock: Any, scheduler: Any, first: Any, second: Any, shared_bytes: int) -> bool:
-    """PyTorch 2.11 sees no data shared where an epilogue views a template's output in three dimensions, as most do."""
-    is_epilogue = first.is_template() and any(
-        read.name in first.get_buffer_names() for read in second.read_writes.reads
-    )
-    return stock.can_fuse(scheduler, first, second, shared_bytes or int(is_epilogue))
+def _can_fuse(
+    stock: Any, unfused: set[torch.fx.Node], scheduler: Any, first: Any, second: Any, shared_bytes: int
+) -> bool:
+    if first.is_template() and any(read.name in first.get_buffer_names() for read in second.read_writes.reads):
+        if not unfused.isdisjoint(first.get_template_node().origins):
+            return False
+        # PyTorch 2.11 sees no data shared where an epilogue views a template's output in three dimensions, as most do.
+        shared_bytes = shared_bytes or 1
+    return stock.can_fuse(scheduler, first, second, shared_bytes)
 
 
 def _compiles(choice: Any) -> bool:

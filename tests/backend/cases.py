@@ -195,6 +195,23 @@ def test_an_epilogue_counts_only_where_fusing_it_saves_a_kernel(function, saved)
     assert apart - fused == sum(saved)
 
 
+def test_a_large_tile_leaves_its_epilogue_to_another_kernel():
+    def layer(x, w, b):
+        return F.gelu(F.linear(x, w, b))
+
+    tensors = empty(2, 256, 64), empty(256, 64), empty(256)
+    assert compiled(always(Config(64, 128, 64, 4, 3)), layer, *tensors).launches == ["template"]
+    assert compiled(always(Config(128, 128, 64, 4, 3)), layer, *tensors).launches == ["template", "other"]
+
+
+@pytest.mark.parametrize(("rows", "first"), [(64, "template"), (8192, "mm")])
+def test_the_shipped_model_fuses_a_gelu_only_on_few_rows(rows, first):
+    def layers(x, up, down):
+        return F.linear(F.gelu(F.linear(x, up)), down)
+
+    assert compiled(OURS, layers, empty(rows, 768), empty(3072, 768), empty(768, 3072)).launches[0] == first
+
+
 def test_a_refused_config_falls_back_to_aten(caplog, monkeypatch):
     def refuse(text):
         if "K = 128" in text:
