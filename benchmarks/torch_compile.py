@@ -78,6 +78,7 @@ def race(name: str, modes: list[str], place: str) -> pd.DataFrame:
         case = CASES[name]()
     case.model.bfloat16().train(case.trains)
     expected = step_of(case._replace(model=copy.deepcopy(case.model).float()), case.forward)()
+    step_of(case, torch.compile(case.forward, backend="eager"))()  # or the first mode would pay for Dynamo's imports
     rows, steps = [], []
     for mode in modes:
         steps.append(step_of(case, torch.compile(case.forward, fullgraph=True, **MODES[mode])))
