@@ -15,6 +15,7 @@ from held_out import efficiency
 from matplotlib.figure import Figure
 
 from predictor import Model, load_dataset, rank, train
+from predictor.config import VENDOR
 from predictor.data.dataset import Dataset
 from predictor.data.storage import bundled_datasets
 from predictor.evaluation import plots
@@ -40,21 +41,20 @@ def cases() -> Iterator[tuple[str, Dataset, Dataset]]:
     training, test = load_dataset(ROOT / "datasets/sm_80/ampere-like-gemm.parquet").split()
     yield "another GPU", training, test
     yield f"that GPU, with {SPARSE_CONFIGS} configs a problem", thinned(training), test
-    training, test = load_dataset(ROOT / "datasets/sm_90/h100-tma-gemm.parquet").split()
-    usual = [
-        part.subset(sweep for sweep in part.sweeps if sweep.problem.signature[:4] == ("gemm", "f16", "a @ b.T", ""))
-        for part in (training, test)
-    ]
-    yield "another kernel: triton-tma", *usual
+    for name in ("inductor", "tma"):
+        whole = load_dataset(ROOT / f"datasets/sm_90/h100-{name}-gemm.parquet")
+        usual = whole.subset(s for s in whole.sweeps if s.problem.signature[:4] == ("gemm", "f16", "a @ b.T", ""))
+        yield f"another kernel: {whole.metadata.kernel}", *usual.split()
 
 
 def unadapted(test: Dataset, base: Model) -> float:
-    """On another kernel, the base ranks that kernel's configs by their tiles, blind to the knobs."""
+    """On another kernel, the base ranks that kernel's configs by their tiles, blind to the knobs and to the vendor."""
     if base.header.kernel == test.metadata.kernel:
         return efficiency(test, base)
     answers = []
     for sweep in test.sweeps:
-        theirs = {replace(test.configs[index], knobs={}): test.configs[index] for index in sweep.configs[::-1]}
+        configs = (test.configs[index] for index in sweep.configs[::-1])
+        theirs = {replace(config, knobs={}): config for config in configs if config != VENDOR}
         answers.append(Answer([theirs[rank(sweep.problem, sweep.device, model=base, candidates=theirs)[0].config]]))
     return average(test, score(test, answers).first)
 
@@ -72,14 +72,14 @@ def curves(training: Dataset, test: Dataset, base: Model) -> pd.DataFrame:
 def draw(tables: dict[str, pd.DataFrame]) -> None:
     styles = {"adapted": ("#0072B2", "o-"), "from nothing": ("#D55E00", "s-"), "the base": ("#555555", "--")}
     with matplotlib.rc_context(plots.STYLE):
-        figure = Figure((10, 3), layout="constrained")
-        for axes, (title, table) in zip(figure.subplots(1, len(tables), sharey=True), tables.items()):
+        figure = Figure((8, 6), layout="constrained")
+        for axes, (title, table) in zip(figure.subplots(2, 2, sharey=True).flat, tables.items()):
             for name, (color, style) in styles.items():
                 axes.semilogx(table.index, table[name], style, color=color, label=name)
             axes.set(title=title, xlabel="problems measured")
             axes.set_xticks(COUNTS, map(str, COUNTS))
             axes.minorticks_off()
-        figure.axes[0].set_ylabel("first-pick efficiency")
+        figure.supylabel("first-pick efficiency")
         figure.axes[0].legend()
         figure.savefig(ROOT / "docs" / "adapting.png", dpi=130)
 

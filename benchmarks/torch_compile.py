@@ -8,6 +8,7 @@ graphs are timed in shuffled turns. Errors are relative to the norm of eager PyT
 
 import argparse
 import copy
+import gc
 import time
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,8 @@ from torch._inductor.utils import fresh_cache
 
 MODES: dict[str, dict[str, Any]] = {
     "default": {},
+    # This shows the noise. The option is the default's, and only keeps Dynamo from reusing the first compile.
+    "default again": {"options": {"epilogue_fusion": True}},
     "ours": {"backend": "tile_predictor"},
     "max-autotune": {"mode": "max-autotune-no-cudagraphs"},
 }
@@ -82,6 +85,7 @@ def race(name: str, modes: list[str], place: str) -> pd.DataFrame:
     rows, steps = [], []
     for mode in modes:
         steps.append(step_of(case, torch.compile(case.forward, fullgraph=True, **MODES[mode])))
+        gc.collect()  # of the compile before
         with fresh_cache(delete=False):
             start = time.perf_counter()
             results = steps[-1]()

@@ -23,7 +23,6 @@ from predictor import Config, Gemm, InputError, get_device, load_dataset, rank, 
 from predictor.backend import hooks, say_once
 from predictor.backend.epilogues import saves_a_kernel
 from predictor.config import VENDOR
-from predictor.data.dataset import DatasetBuilder, Metadata
 from predictor.gpu.cross_compile import compiled_for
 from predictor.gpu.launch import launch_of
 from predictor.gpu.runtime import TORCH_DTYPES, device_of
@@ -66,14 +65,14 @@ def assert_close(actual, expected):
 
 
 @pytest.fixture(scope="module")
-def model():
-    """Real timings of our classic kernel and cuBLAS. The kernel is built as the template is, so it can stand in."""
-    classic, builder = load_dataset(DATA / "h200-gemm.parquet"), DatasetBuilder()
-    wanted = [s for s in classic.sweeps if s.problem.signature == Gemm(16, 16, 16, trans_b=True).signature]
-    builder.add_dataset(classic.subset(s.only(~classic.splits_k[s.configs]) for s in wanted[:150]))
-    for sweep in wanted[:150]:
-        builder.add(sweep.device, sweep.problem, VENDOR, sweep.notes.vendor_time_us)
-    return train(builder.build(Metadata("inductor")), quick=True)
+def linear_layers():
+    dataset = load_dataset(DATA / "h100-inductor-gemm.parquet")
+    return dataset.subset(s for s in dataset.sweeps if s.problem.signature[1:4] == ("f16", "a @ b.T", ""))
+
+
+@pytest.fixture(scope="module")
+def model(linear_layers):
+    return train(linear_layers, quick=True)
 
 
 def scaled(x, weight, x_scale, weight_scale):
@@ -308,12 +307,11 @@ def test_the_caches_stay_on_and_never_replay_another_models_pick(model):
         assert compiled(PLAIN, F.linear, empty(8, 1024), empty(1024, 1024)).launches == ["mm"]
 
 
-def test_top_k_keeps_the_fastest_and_records_all(model, tmp_path, monkeypatch, caplog):
+def test_top_k_keeps_the_fastest_and_records_all(model, linear_layers, tmp_path, monkeypatch, caplog):
     """The timer replays real timings."""
-    dataset = load_dataset(DATA / "h200-gemm.parquet")
-    sweep = next(s for s in dataset.sweeps if s.problem.signature[1:4] == ("f16", "a @ b.T", "") and s.problem.m == 16)
-    times_us = {dataset.configs[index]: time for index, time in zip(sweep.configs, sweep.times_us)}
-    times_us[VENDOR], asked = sweep.notes.vendor_time_us, []
+    sweep = next(one for one in linear_layers.sweeps if one.problem.bmnk[:2] == (1, 16))
+    times_us = {linear_layers.configs[index]: time for index, time in zip(sweep.configs, sweep.times_us)}
+    asked = []
 
     def replay(_, configs):
         asked.append(configs)

@@ -10,7 +10,10 @@ from importlib import import_module
 from pathlib import Path
 
 # What `collect` would write, by its kernel.
-COLLECTED = {"triton": "datasets/sm_80/ampere-like-gemm.parquet", "inductor": "inductor.parquet"}
+COLLECTED = {
+    "triton": "datasets/sm_80/ampere-like-gemm.parquet",
+    "inductor": "datasets/sm_90/h100-inductor-gemm.parquet",
+}
 FEWER = {"adapting": {"COUNTS": (12,), "DRAWS": 1}, "held_out": {"BUDGETS": (4, None)}}
 
 

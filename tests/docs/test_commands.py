@@ -70,8 +70,8 @@ def write_the_readers_files(folder, recorded):
     recorded.drop(columns="device").iloc[::10].to_csv(folder / "times.csv", index=False)
     small = load_dataset(folder / "datasets/sm_90/h200-gemm.parquet")
     unsplit = small.subset(sweep.only(~small.splits_k[sweep.configs]) for sweep in small.sweeps)
-    for kernel in ("my_matmul", "inductor"):  # both are built as our classic kernel is, so its timings can stand in
-        save_dataset(replace(unsplit, metadata=replace(small.metadata, kernel=kernel)), folder / f"{kernel}.parquet")
+    # The reader's kernel is built as our classic one is, so those timings can stand in.
+    save_dataset(replace(unsplit, metadata=replace(small.metadata, kernel="my_matmul")), folder / "my_matmul.parquet")
     first = next(
         sweep for sweep in unsplit.sweeps if sweep.problem.signature == Gemm(16, 16, 16, trans_b=True).signature
     )
