@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy.special import softmax
@@ -21,6 +22,7 @@ from .examples import Examples
 
 Candidates = dict[Signature, np.ndarray]  # numbers of a dataset's configs
 KEPT_SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)  # of the change that tuning made
+OTHER_KERNELS_SHARE = 0.8  # the best on full sweeps of the TMA kernel and of Inductor's templates
 JUDGING_PROBLEMS = 150  # at most, for each part
 
 
@@ -58,23 +60,26 @@ def bases_network(base: Model, features: list[str]) -> Network:
     return base.network._replace(inputs=inputs, steps=base.network.steps[kept], first=base.network.first[kept])
 
 
-def held_back(base: Network, networks: list[Network], examples: Examples, parts: list[np.ndarray]) -> list[Network]:
+def held_back(base: Model, networks: list[Network], examples: Examples, parts: list[np.ndarray]) -> list[Network]:
     """Each network, taken part of the way back to the base. Few or noisy timings pull it too far.
 
     The first was fitted to all sweeps, and the others each to a part. How they do on the rest decides how far.
+    Doubt favours the base, unless the data is a full sweep of another kernel.
     """
-    results = []
+    start, results, metadata = bases_network(base, examples.names), [], examples.dataset.metadata
     for network, part in zip(networks[1:], parts[1:]):
-        blends = [compiled(_between(base, network, share)) for share in KEPT_SHARES]
+        blends = [compiled(_between(start, network, share)) for share in KEPT_SHARES]
         for sweep in np.setdiff1d(parts[0], part)[:JUDGING_PROBLEMS]:
             results.append(_expected_log_efficiency(blends, examples, sweep))
-    return [_between(base, network, KEPT_SHARES[_first_near_the_best(np.array(results))]) for network in networks]
+    favoured = 0 if metadata.kernel == base.header.kernel or metadata.tuner_chose else OTHER_KERNELS_SHARE
+    kept = min(_shares_near_the_best(np.array(results)), key=lambda share: abs(share - favoured))
+    return [_between(start, network, kept) for network in networks]
 
 
-def _first_near_the_best(results: np.ndarray) -> int:
-    """Of the columns, the first whose mean is within one standard error of the best's. So doubt favours the base."""
+def _shares_near_the_best(results: np.ndarray) -> list[float]:
+    """Those whose column has a mean within one standard error of the best's."""
     lags = results[:, [results.mean(axis=0).argmax()]] - results
-    return int(np.argmax(lags.mean(axis=0) <= lags.std(axis=0) / len(lags) ** 0.5))
+    return list(compress(KEPT_SHARES, lags.mean(axis=0) <= lags.std(axis=0) / len(lags) ** 0.5))
 
 
 def _between(base: Network, tuned: Network, share: float) -> Network:

@@ -187,7 +187,7 @@ def _fit_networks(
         rest = seed, step, start
         jobs = (delayed(fit_network)(examples, part, length, *rest) for part, length in zip(parts, lengths))
         networks = Parallel(n_jobs=2, backend="threading", batch_size=1)(jobs)
-    return networks if start is None else [*held_back(start, networks, examples, parts)]
+    return networks if base is None else [*held_back(base, networks, examples, parts)]
 
 
 def _lessons(
