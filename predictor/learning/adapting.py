@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 from scipy.special import softmax
@@ -22,7 +21,7 @@ from .examples import Examples
 
 Candidates = dict[Signature, np.ndarray]  # numbers of a dataset's configs
 KEPT_SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)  # of the change that tuning made
-OTHER_KERNELS_SHARE = 0.8  # the best on full sweeps of the TMA kernel and of Inductor's templates
+OTHER_KERNELS_SHARE = 0.8  # on full sweeps of the TMA kernel and of Inductor's templates, it beats a judged one
 JUDGING_PROBLEMS = 150  # at most, for each part
 
 
@@ -64,22 +63,22 @@ def held_back(base: Model, networks: list[Network], examples: Examples, parts: l
     """Each network, taken part of the way back to the base. Few or noisy timings pull it too far.
 
     The first was fitted to all sweeps, and the others each to a part. How they do on the rest decides how far.
-    Doubt favours the base, unless the data is a full sweep of another kernel.
     """
     start, results, metadata = bases_network(base, examples.names), [], examples.dataset.metadata
     for network, part in zip(networks[1:], parts[1:]):
         blends = [compiled(_between(start, network, share)) for share in KEPT_SHARES]
         for sweep in np.setdiff1d(parts[0], part)[:JUDGING_PROBLEMS]:
             results.append(_expected_log_efficiency(blends, examples, sweep))
-    favoured = 0 if metadata.kernel == base.header.kernel or metadata.tuner_chose else OTHER_KERNELS_SHARE
-    kept = min(_shares_near_the_best(np.array(results)), key=lambda share: abs(share - favoured))
+    kept = KEPT_SHARES[_first_near_the_best(np.array(results))]
+    if kept and metadata.kernel != base.header.kernel and not metadata.tuner_chose:
+        kept = OTHER_KERNELS_SHARE
     return [_between(start, network, kept) for network in networks]
 
 
-def _shares_near_the_best(results: np.ndarray) -> list[float]:
-    """Those whose column has a mean within one standard error of the best's."""
+def _first_near_the_best(results: np.ndarray) -> int:
+    """Of the columns, the first whose mean is within one standard error of the best's. So doubt favours the base."""
     lags = results[:, [results.mean(axis=0).argmax()]] - results
-    return list(compress(KEPT_SHARES, lags.mean(axis=0) <= lags.std(axis=0) / len(lags) ** 0.5))
+    return int(np.argmax(lags.mean(axis=0) <= lags.std(axis=0) / len(lags) ** 0.5))
 
 
 def _between(base: Network, tuned: Network, share: float) -> Network:
