@@ -34,7 +34,8 @@ def write_small_datasets(folder):
         dataset = load_dataset(path)
         # The first of each file are the same problems for each kernel and GPU.
         sweeps = sorted(dataset.sweeps, key=lambda sweep: (dataset.group(sweep.problem), str(sweep.problem)))
-        save_dataset(dataset.subset(sweeps[:PROBLEMS]), folder / path.relative_to(ROOT))
+        count = 3 * PROBLEMS if "inductor" in path.name else PROBLEMS  # or none of its `x @ w.T` would be held out
+        save_dataset(dataset.subset(sweeps[:count]), folder / path.relative_to(ROOT))
 
 
 def write_amds_files(folder):
