@@ -1,7 +1,7 @@
 """Choosing between ATen and Inductor's templates for one GEMM of a graph."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from hashlib import sha256
 from statistics import geometric_mean
@@ -67,7 +67,7 @@ class Chooser:
         if site.obstacle or site.place != self._place:
             raise InputError(site.obstacle or "it is on another GPU than the graph's first input")
         problems, is_fused = site.problems(), saves_a_kernel(site.node)
-        every = [self._shares(problem, is_fused) for problem in problems]
+        every = [self._shares(problem, self._predicted_us(problem), is_fused) for problem in problems]
         shares = {
             config: geometric_mean([one[config] for one in every])
             for config in every[0]
@@ -77,7 +77,8 @@ class Chooser:
         if not order:
             raise InputError("none of the model's configs can run it")
         if self._options.top_k > 1 and not site.is_dynamic:
-            best, share = self._race(site, order[: self._options.top_k - 1], is_fused)
+            times_us = self._measured_us(site, (VENDOR, *order[: self._options.top_k - 1]))
+            best, share = min(self._shares(problems[0], times_us, is_fused).items(), key=lambda pair: pair[1])
             takes, wins = "took", share < 1
         else:
             best, share = order[0], shares[order[0]]
@@ -86,34 +87,35 @@ class Chooser:
         sizes = f", over dynamic sizes from {problems[1]} to {problems[2]}" if site.is_dynamic else ""
         return best if wins else VENDOR, f"the best template {takes} {share:.2f} of ATen's time{fused}{sizes}"
 
-    def _shares(self, problem: Gemm, is_fused: bool) -> dict[Config, float]:
-        """Each template's predicted time, over that of ATen and of the kernel that would have to follow it."""
+    def _shares(self, problem: Gemm, times_us: Mapping[Config, float], is_fused: bool) -> dict[Config, float]:
+        """Each template's time, over that of ATen and of the kernel that would have to follow it."""
+        facts, aten_us = Facts.of(problem, self._device), times_us[VENDOR]
+        return {
+            config: time_us / (aten_us + is_fused * saved_us(facts, config))
+            for config, time_us in times_us.items()
+            if config != VENDOR
+        }
+
+    def _predicted_us(self, problem: Gemm) -> dict[Config, float]:
+        """The model gives relative speeds, and a rough time of ATen's gives them a scale."""
         picks = rank(problem, self._device, top=ALL, kernel=Inductor.name, model=self._options.model)
         if picks[0].source != "model" or picks[0].extrapolated:
             raise InputError(picks[0].reason)
         speeds = {pick.config: pick.efficiency for pick in picks if pick.efficiency}
         if VENDOR not in speeds:
             raise InputError("the model has no timings of ATen to compare with")
-        facts = Facts.of(problem, self._device)
-        aten_speed, aten_us = speeds.pop(VENDOR), vendor_us(facts)
-        return {
-            config: aten_us * aten_speed / speed / (aten_us + ATEN_LAG_US + is_fused * saved_us(facts, config))
-            for config, speed in speeds.items()
-        }
+        aten_speed, aten_us = speeds[VENDOR], vendor_us(Facts.of(problem, self._device))
+        times_us = {config: aten_us * aten_speed / speed for config, speed in speeds.items()}
+        return times_us | {VENDOR: aten_us + ATEN_LAG_US}
 
-    def _race(self, site: Site, leaders: Sequence[Config], is_fused: bool) -> tuple[Config, float]:
-        """The fastest of them, and its share of ATen's time."""
-        problem, configs = site.problems()[0], (VENDOR, *leaders)
+    def _measured_us(self, site: Site, configs: tuple[Config, ...]) -> dict[Config, float]:
+        """The first config is ATen. Like GEMMs of a graph are timed once."""
+        problem = site.problems()[0]
         if (times_us := self._timed_us.get(key := (site.op, problem, configs))) is None:
             times_us = self._timed_us[key] = site.time_us(configs)
             if self._options.record:
                 self._recorder.add(self._device, problem, list(configs), times_us, times_us[0])
-        facts = Facts.of(problem, self._device)
-        shares = {
-            config: time_us / (times_us[0] + is_fused * saved_us(facts, config))
-            for config, time_us in zip(leaders, times_us[1:])
-        }
-        return min(shares.items(), key=lambda pair: pair[1])
+        return dict(zip(configs, times_us))
 
     @cached_property
     def _recorder(self) -> "LiveRecorder":

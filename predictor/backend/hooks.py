@@ -6,8 +6,7 @@ template. So a GEMM that is left to ATen is compiled exactly as it would be with
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
@@ -41,6 +40,8 @@ TEMPLATES = {
 OFFERING_TEMPLATES = {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON"}
 MAX_BATCH = 65535  # the second axis of a grid
 
+Pick = tuple[str, Config]  # a GEMM's description, and its template's config
+
 
 @dataclass(frozen=True)
 class Compiler:
@@ -61,63 +62,67 @@ class Compiler:
 
     def _inner(self, graph: Any, inputs: Sequence[Any], **arguments: Any) -> Any:
         """For the forward graph, and later for the backward one, which may be on another thread."""
-        untouched, refused = copy.deepcopy(graph.graph), set[tuple[str, Config]]()
+        untouched, refused = copy.deepcopy(graph.graph), set[Pick]()
         while True:
-            chosen: dict[tuple[str, Config], Any] = {}
-            handler, unfused = copy.copy(V.choices), set[torch.fx.Node]()
-            handler.get_template_configs = partial(self._choices, V.choices, chosen, refused, unfused)
-            handler.can_fuse = partial(_can_fuse, V.choices, unfused)
+            attempt = _Attempt(self, V.choices, refused)
             try:
-                with self._keyed(), V.set_choices_handler(handler):
+                with self._keyed(), V.set_choices_handler(attempt.handler()):
                     return compile_fx_inner(graph, inputs, **arguments)
             except Exception as error:
-                if not chosen:
+                if not attempt.chosen:
                     raise
-                # If each template compiles on its own, an epilogue is to blame, and there is no telling whose.
-                culprits = [key for key, choice in chosen.items() if not _compiles(choice)] or list(chosen)
-                cause = str(error).strip().partition("\n")[0]
+                culprits, cause = attempt.culprits(), str(error).strip().partition("\n")[0]
                 self.warn(f"ATen runs {'; '.join(site for site, _ in culprits)}, since a template failed: {cause}")
                 refused.update(culprits)
                 graph.graph = copy.deepcopy(untouched)
 
-    def _choices(
-        self,
-        stock: Any,
-        chosen: dict[tuple[str, Config], Any],
-        refused: set[tuple[str, Config]],
-        unfused: set[torch.fx.Node],
-        kernel_inputs: Any,
-        templates: Sequence[Any],
-        op_name: str,
-        kwarg_overrides: Any = None,
+
+@dataclass(frozen=True)
+class _Attempt:
+    """One try at compiling a graph, and the templates that went into it."""
+
+    compiler: Compiler
+    stock: Any  # the handler that we stand in for
+    refused: set[Pick]  # in the tries before
+    chosen: dict[Pick, Any] = field(default_factory=dict)
+    unfused: set[torch.fx.Node] = field(default_factory=set)  # GEMMs whose tile is too large for an epilogue
+
+    def handler(self) -> Any:
+        handler = copy.copy(self.stock)
+        handler.get_template_configs, handler.can_fuse = self._get_template_configs, self._can_fuse
+        return handler
+
+    def culprits(self) -> list[Pick]:
+        """If each template compiles on its own, an epilogue is to blame, and there is no telling whose."""
+        return [pick for pick, choice in self.chosen.items() if not _compiles(choice)] or list(self.chosen)
+
+    def _get_template_configs(
+        self, kernel_inputs: Any, templates: Sequence[Any], op_name: str, kwarg_overrides: Any = None
     ) -> list[Any]:
-        """From `kernel_inputs` on, the arguments are those of Inductor's `get_template_configs`."""
-        aten = stock.get_template_configs(kernel_inputs, templates, op_name, kwarg_overrides)
+        aten = self.stock.get_template_configs(kernel_inputs, templates, op_name, kwarg_overrides)
         if op_name not in TEMPLATES or kernel_inputs.device_type != "cuda" or len(aten) != 1:
             return aten
         try:
-            gemm = _Gemm(stock, op_name, kernel_inputs, aten[0], templates, kwarg_overrides or {})
+            gemm = _Gemm(self.stock, op_name, kernel_inputs, aten[0], templates, kwarg_overrides or {})
             site = gemm.site()
-            if (config := self.choose(site)) == VENDOR or (str(site), config) in refused:
+            if (config := self.compiler.choose(site)) == VENDOR or (str(site), config) in self.refused:
                 return aten
-            choice = chosen[str(site), config] = gemm.choice(config)
+            choice = self.chosen[str(site), config] = gemm.choice(config)
             if not may_fuse(config):
-                unfused.add(site.node)
+                self.unfused.add(site.node)
             return [choice]
         except Exception as error:
-            self.warn(f"leaving GEMMs to plain Inductor: our hooks failed on PyTorch {torch.__version__} ({error!r})")
+            cause = f"our hooks failed on PyTorch {torch.__version__} ({error!r})"
+            self.compiler.warn(f"leaving GEMMs to plain Inductor: {cause}")
             return aten
 
-
-def _can_fuse(
-    stock: Any, unfused: set[torch.fx.Node], scheduler: Any, first: Any, second: Any, shared_bytes: int
-) -> bool:
-    if first.is_template() and any(read.name in first.get_buffer_names() for read in second.read_writes.reads):
-        if not unfused.isdisjoint(first.get_template_node().origins):
-            return False
-        # PyTorch 2.11 sees no data shared where an epilogue views a template's output in three dimensions, as most do.
-        shared_bytes = shared_bytes or 1
-    return stock.can_fuse(scheduler, first, second, shared_bytes)
+    def _can_fuse(self, scheduler: Any, first: Any, second: Any, shared_bytes: int) -> bool:
+        if first.is_template() and any(read.name in first.get_buffer_names() for read in second.read_writes.reads):
+            if not self.unfused.isdisjoint(first.get_template_node().origins):
+                return False
+            # PyTorch 2.11 sees no data shared where an epilogue views the output in three dimensions, as most do.
+            shared_bytes = shared_bytes or 1
+        return self.stock.can_fuse(scheduler, first, second, shared_bytes)
 
 
 def _compiles(choice: Any) -> bool:
