@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 import torch
 import transformers
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+# When compiled, transformers gives an encoder a mask that hides nothing. No fused kernel takes its strides, so
+# attention would run as float32 GEMMs. An implementation under a new name gets no mask, as in eager mode.
+transformers.AttentionInterface.register("unmasked", sdpa_attention_forward)
 
 
 class Case(NamedTuple):
@@ -45,14 +50,17 @@ def prefill(length: int) -> Case:
 
 def bert(batch: int, trains: bool = False) -> Case:
     """BERT-base on 128 tokens. Without dropout, so that results can be compared."""
-    config = transformers.BertConfig(hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+    config = transformers.BertConfig(
+        hidden_dropout_prob=0, attention_probs_dropout_prob=0, attn_implementation="unmasked"
+    )
     tokens, model = _tokens(batch, 128), transformers.BertModel(config, add_pooling_layer=False)
     return Case(model, lambda model: model(tokens).last_hidden_state, trains)
 
 
 def vit(batch: int) -> Case:
     """ViT-B/16."""
-    images, model = torch.randn(batch, 3, 224, 224), transformers.ViTModel(transformers.ViTConfig())
+    config = transformers.ViTConfig(attn_implementation="unmasked")
+    images, model = torch.randn(batch, 3, 224, 224), transformers.ViTModel(config)
     return Case(model, lambda model: model(images).last_hidden_state)
 
 
