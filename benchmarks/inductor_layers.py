@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from layers import GEMMS
 
 from predictor import Config, Gemm, rank
-from predictor.backend.epilogues import may_fuse, saved_us
+from predictor.backend.epilogues import Epilogue, may_fuse
 from predictor.backend.hooks import Compiler
 from predictor.collection.sweep import Job
 from predictor.config import VENDOR
@@ -73,7 +73,7 @@ def race(bench: GpuBench, problem: Gemm, config: Config) -> dict[str, Any]:
     order = np.concatenate([random.permutation(len(jobs)) for _ in range(ROUNDS)])
     times_us = time_in_graph([steps[index] for index in order], 6, warm_up=True)
     medians_us = {name: np.median(times_us[order == index]) for index, name in enumerate(jobs)}
-    credited_us = saved_us(Facts.of(problem, bench.device), config)
+    credited_us = Epilogue(saves_a_kernel=True, loads_a_tile=False).saved_us(Facts.of(problem, bench.device), config)
     return {"problem": str(problem), "m": problem.m, "config": str(config), **medians_us, "credited": credited_us}
 
 

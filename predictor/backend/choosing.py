@@ -20,7 +20,7 @@ from ..kernels.tiling import Facts
 from ..model.finding import models_for
 from ..problem import Gemm
 from ..ranking import rank
-from .epilogues import may_fuse, saved_us, saves_a_kernel
+from .epilogues import Epilogue, may_fuse
 from .options import Options
 from .site import Site
 
@@ -66,8 +66,8 @@ class Chooser:
         """An `InputError` says why the GEMM is left to ATen."""
         if site.obstacle or site.place != self._place:
             raise InputError(site.obstacle or "it is on another GPU than the graph's first input")
-        problems, is_fused = site.problems(), saves_a_kernel(site.node)
-        every = [self._shares(problem, self._predicted_us(problem), is_fused) for problem in problems]
+        problems, epilogue = site.problems(), Epilogue.of(site.node)
+        every = [self._shares(problem, self._predicted_us(problem), epilogue) for problem in problems]
         shares = {
             config: geometric_mean([one[config] for one in every])
             for config in every[0]
@@ -78,20 +78,20 @@ class Chooser:
             raise InputError("none of the model's configs can run it")
         if self._options.top_k > 1 and not site.is_dynamic:
             times_us = self._measured_us(site, (VENDOR, *order[: self._options.top_k - 1]))
-            best, share = min(self._shares(problems[0], times_us, is_fused).items(), key=lambda pair: pair[1])
+            best, share = min(self._shares(problems[0], times_us, epilogue).items(), key=lambda pair: pair[1])
             takes, wins = "took", share < 1
         else:
             best, share = order[0], shares[order[0]]
             takes, wins = "is predicted to take", share <= WORTH_A_TEMPLATE
-        fused = ", with a kernel saved by fusing" if is_fused and may_fuse(best) else ""
+        fused = ", with a kernel saved by fusing" if epilogue.saves_a_kernel and may_fuse(best) else ""
         sizes = f", over dynamic sizes from {problems[1]} to {problems[2]}" if site.is_dynamic else ""
         return best if wins else VENDOR, f"the best template {takes} {share:.2f} of ATen's time{fused}{sizes}"
 
-    def _shares(self, problem: Gemm, times_us: Mapping[Config, float], is_fused: bool) -> dict[Config, float]:
+    def _shares(self, problem: Gemm, times_us: Mapping[Config, float], epilogue: Epilogue) -> dict[Config, float]:
         """Each template's time, over that of ATen and of the kernel that would have to follow it."""
         facts, aten_us = Facts.of(problem, self._device), times_us[VENDOR]
         return {
-            config: time_us / (aten_us + is_fused * saved_us(facts, config))
+            config: time_us / (aten_us + epilogue.saved_us(facts, config))
             for config, time_us in times_us.items()
             if config != VENDOR
         }

@@ -21,7 +21,7 @@ from triton.runtime.errors import OutOfResources
 
 from predictor import Config, Gemm, InputError, get_device, load_dataset, rank, train
 from predictor.backend import hooks, say_once
-from predictor.backend.epilogues import saves_a_kernel
+from predictor.backend.epilogues import Epilogue
 from predictor.config import VENDOR
 from predictor.gpu.cross_compile import compiled_for
 from predictor.gpu.launch import launch_of
@@ -189,7 +189,7 @@ def test_what_no_template_may_run(function, tensors, why):
 )
 def test_an_epilogue_counts_only_where_fusing_it_saves_a_kernel(function, saved):
     tensors = empty(2, 16, 64), empty(64, 64), empty(64)
-    assert [saves_a_kernel(site.node) for site in sites_of(function, *tensors)] == saved
+    assert [Epilogue.of(site.node).saves_a_kernel for site in sites_of(function, *tensors)] == saved
     fused, apart = (len(compiled(always(config), function, *tensors).launches) for config in (CLASSIC, VENDOR))
     assert apart - fused == sum(saved)
 
@@ -209,6 +209,28 @@ def test_the_shipped_model_fuses_a_gelu_only_on_few_rows(rows, first):
         return F.linear(F.gelu(F.linear(x, up)), down)
 
     assert compiled(OURS, layers, empty(rows, 768), empty(3072, 768), empty(768, 3072)).launches[0] == first
+
+
+@pytest.mark.parametrize(
+    ("then", "loads"),
+    [
+        (lambda out, saved, bias: F.gelu(out.view(2, 16, 64) + bias) * out.view(2, 16, 64), False),
+        (lambda out, saved, bias: torch.ops.aten.gelu_backward(out, saved), True),
+    ],
+    ids=["a bias and its own result", "a gradient"],
+)
+def test_an_epilogue_loads_a_tile_only_of_another_large_tensor(then, loads):
+    [site] = sites_of(lambda x, w, *rest: then(x @ w, *rest), empty(32, 64), empty(64, 64), empty(32, 64), empty(64))
+    assert Epilogue.of(site.node) == Epilogue(saves_a_kernel=True, loads_a_tile=loads)
+
+
+def test_the_shipped_model_leaves_the_gradient_of_berts_gelu_to_aten():
+    """On an H100, fusing it into the best template lost 7 µs in each layer."""
+
+    def gradient(grad, down, saved):
+        return torch.ops.aten.gelu_backward(grad @ down, saved)
+
+    assert compiled(OURS, gradient, empty(1024, 768), empty(768, 3072), empty(1024, 3072)).launches == ["mm", "other"]
 
 
 def test_a_refused_config_falls_back_to_aten(caplog, monkeypatch):
