@@ -23,8 +23,9 @@ from predictor.backend.epilogues import Epilogue, may_fuse
 from predictor.backend.hooks import Compiler
 from predictor.collection.sweep import Job
 from predictor.config import VENDOR
-from predictor.gpu.bench import GpuBench, Ring, on_cold_outputs, shaped, time_in_graph
+from predictor.gpu.bench import GpuBench, Ring, Step, on_cold_outputs, shaped, time_in_graph
 from predictor.gpu.launch import element_counts
+from predictor.gpu.runtime import TORCH_DTYPES
 from predictor.kernels.tiling import Facts
 
 ROUNDS = 7
@@ -39,11 +40,12 @@ def with_gelu(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return F.gelu(a @ b)
 
 
-def sides(config: Config) -> dict[str, Any]:
-    def compiled(function: Callable[..., torch.Tensor], config: Config) -> Any:
-        compiler = Compiler(lambda _: config, str(config), print)
-        return torch.compile(function, backend=lambda graph, inputs: compiler(graph, inputs, {}), dynamic=False)
+def compiled(function: Callable[..., torch.Tensor], config: Config) -> Any:
+    compiler = Compiler(lambda _: config, str(config), print)
+    return torch.compile(function, backend=lambda graph, inputs: compiler(graph, inputs, {}), dynamic=False)
 
+
+def sides(config: Config) -> dict[str, Any]:
     return {
         "aten": product,
         "template": compiled(product, config),
@@ -60,19 +62,26 @@ def fill_caches(problem: Gemm, config: Config) -> None:
         side(*operands)
 
 
-def race(bench: GpuBench, problem: Gemm, config: Config) -> dict[str, Any]:
-    a, b = (Ring(count, torch.bfloat16) for count in element_counts(problem)[:2])
+def cold_jobs(problem: Gemm, functions: dict[str, Any]) -> dict[str, Step]:
+    a, b = (Ring(count, TORCH_DTYPES[problem.dtype]) for count in element_counts(problem)[:2])
 
-    def on_rings(side: Any) -> torch.Tensor:
-        return side(*shaped(problem, a.tensor(), b.tensor()))
+    def on_rings(function: Any) -> torch.Tensor:
+        return function(*shaped(problem, a.tensor(), b.tensor()))
 
     torch.compiler.reset()
-    jobs = {name: on_cold_outputs(partial(on_rings, side)) for name, side in sides(config).items()}
-    jobs["collector"] = bench.timer(Job("inductor", problem, [config])).jobs[0]
+    return {name: on_cold_outputs(partial(on_rings, function)) for name, function in functions.items()}
+
+
+def median_times_us(jobs: dict[str, Step]) -> dict[str, float]:
     steps, random = list(jobs.values()), np.random.default_rng(0)
     order = np.concatenate([random.permutation(len(jobs)) for _ in range(ROUNDS)])
     times_us = time_in_graph([steps[index] for index in order], 6, warm_up=True)
-    medians_us = {name: np.median(times_us[order == index]) for index, name in enumerate(jobs)}
+    return {name: np.median(times_us[order == index]) for index, name in enumerate(jobs)}
+
+
+def race(bench: GpuBench, problem: Gemm, config: Config) -> dict[str, Any]:
+    jobs = cold_jobs(problem, sides(config))
+    medians_us = median_times_us(jobs | {"collector": bench.timer(Job("inductor", problem, [config])).jobs[0]})
     credited_us = Epilogue(saves_a_kernel=True, loads_a_tile=False).saved_us(Facts.of(problem, bench.device), config)
     return {"problem": str(problem), "m": problem.m, "config": str(config), **medians_us, "credited": credited_us}
 

@@ -1,9 +1,10 @@
-"""Choosing between ATen and Inductor's templates for one GEMM of a graph."""
+"""Choosing among ATen, Inductor's templates and a reduction for one GEMM of a graph."""
 
 import logging
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
 from hashlib import sha256
+from operator import itemgetter
 from statistics import geometric_mean
 from typing import TYPE_CHECKING
 from uuid import uuid4
@@ -21,6 +22,7 @@ from ..model.finding import models_for
 from ..problem import Gemm
 from ..ranking import rank
 from .epilogues import Epilogue, may_fuse
+from .one_row import REDUCTION, suits_a_reduction
 from .options import Options
 from .site import Site
 
@@ -46,6 +48,7 @@ class Chooser:
         if not self._models:  # a borrowed one could not say where a template beats this GPU's ATen
             raise InputError(f"there is no {Inductor.name} model of {arch}, which is the arch of {self._device.name}")
         self._timed_us: dict[tuple[str, Gemm, tuple[Config, ...]], list[float]] = {}
+        self._ranking = cache(self._rank)  # a network repeats a few GEMMs in each layer
 
     @property
     def cache_key(self) -> str:
@@ -58,34 +61,39 @@ class Chooser:
             config, why = self._weigh(site)
         except InputError as error:
             config, why = VENDOR, str(error)
-        chosen = "ATen" if config == VENDOR else f"the {template_name(config)} template, {config}"
-        log.info("%s: %s: %s", site, chosen, why)
+        log.info("%s: %s: %s", site, _name(config), why)
         return config
 
     def _weigh(self, site: Site) -> tuple[Config, str]:
         """An `InputError` says why the GEMM is left to ATen."""
         if site.obstacle or site.place != self._place:
             raise InputError(site.obstacle or "it is on another GPU than the graph's first input")
+        if suits_a_reduction(site):
+            return REDUCTION, "one row only streams the weight"
         problems, epilogue = site.problems(), Epilogue.of(site.node)
-        every = [self._shares(problem, self._predicted_us(problem), epilogue) for problem in problems]
-        shares = {
-            config: geometric_mean([one[config] for one in every])
-            for config in every[0]
-            if all(config in one for one in every) and (site.allows_tma or not config.knobs.get("tma"))
-        }
-        order = sorted(shares, key=shares.__getitem__)
-        if not order:
-            raise InputError("none of the model's configs can run it")
+        ranking = self._ranking(tuple(problems), epilogue, site.allows_tma)
         if self._options.top_k > 1 and not site.is_dynamic:
-            times_us = self._measured_us(site, (VENDOR, *order[: self._options.top_k - 1]))
-            best, share = min(self._shares(problems[0], times_us, epilogue).items(), key=lambda pair: pair[1])
+            times_us = self._measured_us(site, (VENDOR, *(config for config, _ in ranking[: self._options.top_k - 1])))
+            best, share = min(self._shares(problems[0], times_us, epilogue).items(), key=itemgetter(1))
             takes, wins = "took", share < 1
         else:
-            best, share = order[0], shares[order[0]]
+            best, share = ranking[0]
             takes, wins = "is predicted to take", share <= WORTH_A_TEMPLATE
         fused = ", with a kernel saved by fusing" if epilogue.saves_a_kernel and may_fuse(best) else ""
         sizes = f", over dynamic sizes from {problems[1]} to {problems[2]}" if site.is_dynamic else ""
         return best if wins else VENDOR, f"the best template {takes} {share:.2f} of ATen's time{fused}{sizes}"
+
+    def _rank(self, problems: Sequence[Gemm], epilogue: Epilogue, allows_tma: bool) -> list[tuple[Config, float]]:
+        """The templates that can run all the problems, with their mean shares of ATen's time, best first."""
+        every = [self._shares(problem, self._predicted_us(problem), epilogue) for problem in problems]
+        shares = {
+            config: geometric_mean([one[config] for one in every])
+            for config in every[0]
+            if all(config in one for one in every) and (allows_tma or not config.knobs.get("tma"))
+        }
+        if not shares:
+            raise InputError("none of the model's configs can run it")
+        return sorted(shares.items(), key=itemgetter(1))
 
     def _shares(self, problem: Gemm, times_us: Mapping[Config, float], epilogue: Epilogue) -> dict[Config, float]:
         """Each template's time, over that of ATen and of the kernel that would have to follow it."""
@@ -122,3 +130,7 @@ class Chooser:
         from ..data.recording import LiveRecorder  # it needs pandas, which a compile does not
 
         return LiveRecorder(str(self._options.record), Inductor.name, COMPILER, self._warn)
+
+
+def _name(config: Config) -> str:
+    return {VENDOR: "ATen", REDUCTION: "a reduction"}.get(config) or f"the {template_name(config)} template, {config}"

@@ -1,13 +1,14 @@
 """Every use of Inductor's private classes. It is tested on PyTorch 2.11 and 2.13.
 
-Inductor runs in its default mode, where it asks its choices handler for ATen's kernel. We answer with that, or with one
-template. So a GEMM that is left to ATen is compiled exactly as it would be without us.
+Inductor runs in its default mode, where it asks its choices handler for ATen's kernel. We answer with that, with one
+template, or with a reduction. So a GEMM that is left to ATen is compiled exactly as it would be without us.
 """
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
+from types import SimpleNamespace
 from typing import Any
 
 import torch.compiler.config
@@ -15,10 +16,11 @@ from torch._inductor.compile_fx import compile_fx, compile_fx_inner  # first, si
 
 # isort: split
 from torch._inductor import config as inductor_config
+from torch._inductor import lowering
+from torch._inductor.codegen.triton import FixedTritonConfig
 from torch._inductor.ir import TensorBox
 from torch._inductor.kernel import bmm, mm
 from torch._inductor.kernel_inputs import MMKernelInputs
-from torch._inductor.lowering import expand
 from torch._inductor.select_algorithm import get_algorithm_selector_cache, realize_inputs
 from torch._inductor.template_heuristics.params import DictKernelTemplateParams
 from torch._inductor.utils import can_use_tma, use_triton_template
@@ -28,6 +30,7 @@ from ..config import VENDOR, Config
 from ..kernels.tma import ROW_BYTES
 from ..problem import MAX_SIZE
 from .epilogues import may_fuse
+from .one_row import REDUCTION
 from .site import Site, Size
 
 # For each op: its classic template, and its persistent TMA template.
@@ -86,10 +89,12 @@ class _Attempt:
     refused: set[Pick]  # in the tries before
     chosen: dict[Pick, Any] = field(default_factory=dict)
     unfused: set[torch.fx.Node] = field(default_factory=set)  # GEMMs whose tile is too large for an epilogue
+    sums: set[str] = field(default_factory=set)  # the names of our reductions' buffers
 
     def handler(self) -> Any:
         handler = copy.copy(self.stock)
         handler.get_template_configs, handler.can_fuse = self._get_template_configs, self._can_fuse
+        handler.triton_kernel_kwargs = self._triton_kernel_kwargs
         return handler
 
     def culprits(self) -> list[Pick]:
@@ -107,7 +112,8 @@ class _Attempt:
             site = gemm.site()
             if (config := self.compiler.choose(site)) == VENDOR or (str(site), config) in self.refused:
                 return aten
-            choice = self.chosen[str(site), config] = gemm.choice(config)
+            choice = gemm.reduction(self.sums) if config == REDUCTION else gemm.choice(config)
+            self.chosen[str(site), config] = choice
             if not may_fuse(config):
                 self.unfused.add(site.node)
             return [choice]
@@ -123,6 +129,16 @@ class _Attempt:
             # PyTorch 2.11 sees no data shared where an epilogue views the output in three dimensions, as most do.
             shared_bytes = shared_bytes or 1
         return self.stock.can_fuse(scheduler, first, second, shared_bytes)
+
+    def _triton_kernel_kwargs(self, kind: Any, features: Any, tilings: Sequence[Any], kwargs: Any) -> dict[str, Any]:
+        """Our blocks, for a kernel with one of our sums, unless Inductor gave it a third axis or another form."""
+        kwargs = self.stock.triton_kernel_kwargs(kind, features, tilings, kwargs)
+        has_a_sum = any(self.sums & set(node.get_buffer_names()) for node in features.scheduler_nodes())
+        if not has_a_sum or len(tilings[0]) != 2 or kwargs.get("override_persistent_reduction"):
+            return kwargs
+        blocks = {"XBLOCK": REDUCTION.block_n, "R0_BLOCK": REDUCTION.block_k, "num_warps": REDUCTION.num_warps}
+        as_a_loop = {"override_persistent_reduction": False, "override_cooperative_reduction": False}
+        return kwargs | as_a_loop | {"fixed_config": FixedTritonConfig(blocks)}
 
 
 def _compiles(choice: Any) -> bool:
@@ -197,7 +213,7 @@ class _Gemm:
         ours = dict(zip(("BLOCK_M", "BLOCK_N", "BLOCK_K", "num_warps", "num_stages"), config.numbers))
         ours["EVEN_K"] = V.graph.sizevars.statically_known_multiple_of(k, config.block_k)
         if self.op == "addmm":  # ATen broadcasts the bias itself
-            bias = realize_inputs(expand(TensorBox(inputs.nodes()[0]), layout.size))
+            bias = realize_inputs(lowering.expand(TensorBox(inputs.nodes()[0]), layout.size))
             inputs = MMKernelInputs([bias, a, b], {name: inputs.get_scalar(name) for name in ("alpha", "beta")})
         if self.op == "scaled_mm":
             is_by_row = any(_size(scale.get_numel()).most > 1 for scale in inputs.nodes()[2:4])
@@ -210,6 +226,18 @@ class _Gemm:
             if stock.choice is None:
                 raise NotImplementedError(f"Inductor cannot generate {config}")
             return stock.choice
+
+    def reduction(self, sums: set[str]) -> Any:
+        """A choice that multiplies and sums in float32. Inductor's own decomposition would round each product."""
+        *biases, row, weight = (lowering.to_dtype(TensorBox(node), torch.float32) for node in self.inputs.nodes())
+        out = lowering.sum_(lowering.mul(row, lowering.permute(weight, [1, 0])), [1])
+        sums.add(out.get_name())
+        out = lowering.unsqueeze(out, 0)
+        for bias in biases:
+            alpha, beta = map(self.inputs.get_scalar, ("alpha", "beta"))
+            out = lowering.add(lowering.mul(out, alpha), lowering.mul(bias, beta))
+        out = lowering.to_dtype(out, self.inputs.out_dtype())
+        return SimpleNamespace(output_node=lambda: out, precompile=lambda: None)
 
     def _time_us(self, configs: Sequence[Config]) -> list[float]:
         """With Inductor's own timer. Each choice gets its own inputs, since ATen is slower with an expanded bias."""

@@ -5,6 +5,7 @@ a module of templates and ATen's ops then runs on CPU tensors.
 """
 
 import re
+from ast import literal_eval
 from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -78,15 +79,20 @@ class Kernel:
     """Stands for a compiled one."""
 
     def __init__(self, name, source):
-        self.name = name
+        self.name, blocks = name, re.search(r"fixed_config\(\s+config=(.*),", source)
+        self.blocks = blocks and literal_eval(blocks[1])
         self.bare = re.sub(r"@triton_heuristics.*?(?=@triton.jit)", "", source, count=1, flags=re.DOTALL)
+        self.bare = self.bare.replace("triton_helpers.set_driver_to_gpu()", "")
 
     @property
     def function(self):
         return getattr(PyCodeCache.load(self.bare), self.name)
 
     def run(self, *arguments, stream):
-        self.function[arguments[-3:]](*arguments[:-3])
+        if self.blocks:  # a reduction, whose last arguments are its counts of sums and of terms
+            self.function[(arguments[-2] // self.blocks["XBLOCK"],)](*arguments, **self.blocks)
+        else:
+            self.function[arguments[-3:]](*arguments[:-3])
 
 
 def compiled(backend, function, *tensors, dynamic=(), load=Kernel, **arguments):

@@ -40,7 +40,8 @@ def network():
 
 def assert_trains_alike(model, compiled, x):
     reference = copy.deepcopy(model).float()
-    out, expected, grad = compiled(x), reference(x.float()), random(*x.shape[:-1], 2, 256).view_as(x)
+    out, expected = compiled(x), reference(x.float())
+    grad = random(*out.shape[:-1], 2, out.shape[-1] // 2).view_as(out)
     assert_close(out, expected)
     pairs = zip(
         torch.autograd.grad(out, list(model.parameters()), grad),
@@ -95,6 +96,16 @@ def test_the_one_line(mode, caplog):
     assert any("template, " in message for message in caplog.messages)
     assert any("a.T @ b" in message for message in caplog.messages)  # from the backward graph
     assert torch._dynamo.utils.counters["inductor"]["select_algorithm_autotune"] == timed_before
+
+
+@needs_gpu
+@pytest.mark.parametrize("width", [1032, 20_000], ids=["whole", "split"])
+def test_layers_of_one_row_are_right_as_reductions(width, caplog):
+    layers = torch.nn.Linear(512, width), torch.nn.GELU(), torch.nn.Linear(width, 128), torch.nn.LayerNorm(128)
+    model = torch.nn.Sequential(*layers).cuda().half()
+    assert_trains_alike(model, torch.compile(model, backend="tile_predictor"), random(1, 512))
+    assert sum(": a reduction: " in message for message in caplog.messages) == 2
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
 @needs_gpu
