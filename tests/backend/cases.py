@@ -126,6 +126,7 @@ ONE_ROW = {
     "linear": (F.linear, ROW, WEIGHT),
     "a bias, in three dimensions": (lambda x, w, b: F.linear(x, w, b).relu(), random(1, 1, 520), WEIGHT, random(130)),
     "addmm": (lambda c, x, w: c.addmm(x, w.T, beta=2, alpha=3), random(1, 1) * 20, ROW, WEIGHT),
+    "one output": (F.linear, ROW, random(1, 520), random(1)),
     "the last token": (lambda x, w: F.linear(x.narrow(0, 4, 1), w), random(5, 520), WEIGHT),
     "gate and up": (lambda x, g, u: F.relu(F.linear(x, g)) * F.linear(x, u), ROW / 4, WEIGHT, WEIGHT.flip(0)),
     "products that overflow f16": (F.linear, ROW * 0 + 300, WEIGHT / 8 + torch.tensor([300, -300] * 260).half()),
@@ -154,9 +155,11 @@ def test_other_reductions_keep_inductors_blocks():
         (F.linear, empty(2, 512), empty(256, 512), ()),
         (F.linear, empty(1, 512), empty(256, 512), [(1, 0)]),
         (F.linear, empty(1, 16), empty(256, 16), ()),
+        (F.linear, empty(1, 512), empty(32000, 512), ()),
+        (F.linear, empty(1, 5461), empty(2048, 5461), ()),
         (torch.mm, empty(1, 512), empty(512, 256), ()),
     ],
-    ids=["two rows", "a dynamic size", "a short row", "a weight by columns"],
+    ids=["two rows", "a dynamic size", "a short row", "many short rows", "odd rows", "a weight by columns"],
 )
 def test_what_is_no_reduction(function, x, weight, dynamic):
     assert not suits_a_reduction(sites_of(function, x, weight, dynamic=dynamic)[0])
