@@ -59,18 +59,21 @@ def bases_network(base: Model, features: list[str]) -> Network:
     return base.network._replace(inputs=inputs, steps=base.network.steps[kept], first=base.network.first[kept])
 
 
-def held_back(base: Model, networks: list[Network], examples: Examples, parts: list[np.ndarray]) -> list[Network]:
-    """Each network, taken part of the way back to the base. Few or noisy timings pull it too far.
+def held_back(
+    networks: list[Network], start: Network, bases_kernel: str, examples: Examples, parts: list[np.ndarray]
+) -> list[Network]:
+    """Each network, taken part of the way back to where it started. Few or noisy timings pull it too far.
 
     The first was fitted to all sweeps, and the others each to a part. How they do on the rest decides how far.
+    On full sweeps of another kernel that judge keeps too little, so there it only decides whether to keep anything.
     """
-    start, results, metadata = bases_network(base, examples.names), [], examples.dataset.metadata
+    results, metadata = [], examples.dataset.metadata
     for network, part in zip(networks[1:], parts[1:]):
         blends = [compiled(_between(start, network, share)) for share in KEPT_SHARES]
         for sweep in np.setdiff1d(parts[0], part)[:JUDGING_PROBLEMS]:
             results.append(_expected_log_efficiency(blends, examples, sweep))
     kept = KEPT_SHARES[_first_near_the_best(np.array(results))]
-    if kept and metadata.kernel != base.header.kernel and not metadata.tuner_chose:
+    if kept and metadata.kernel != bases_kernel and not metadata.tuner_chose:
         kept = OTHER_KERNELS_SHARE
     return [_between(start, network, kept) for network in networks]
 

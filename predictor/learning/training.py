@@ -181,13 +181,18 @@ def _fit_networks(
     batches = min(recipe.calibration_batches, recipe.batches_per_problem * len(parts[0]))
     if not batches:
         return [None] * len(parts)
-    start = None if base is None else bases_network(base, examples.names)
-    lengths = [batches, *(batches // len(parts[1:]) if base is None else batches for _ in parts[1:])]
-    with showing_progress("calibration", sum(lengths), progress) as step:
-        rest = seed, step, start
-        jobs = (delayed(fit_network)(examples, part, length, *rest) for part, length in zip(parts, lengths))
-        networks = Parallel(n_jobs=2, backend="threading", batch_size=1)(jobs)
-    return networks if base is None else [*held_back(base, networks, examples, parts)]
+
+    def fit(others_batches: int, start: Network | None) -> list[Network]:
+        lengths = [batches, *(others_batches for _ in parts[1:])]
+        with showing_progress("calibration", sum(lengths), progress) as step:
+            rest = seed, step, start
+            jobs = (delayed(fit_network)(examples, part, length, *rest) for part, length in zip(parts, lengths))
+            return Parallel(n_jobs=2, backend="threading", batch_size=1)(jobs)
+
+    if base is None:
+        return [*fit(batches // len(parts[1:]), None)]
+    start = bases_network(base, examples.names)
+    return [*held_back(fit(batches, start), start, base.header.kernel, examples, parts)]
 
 
 def _lessons(
