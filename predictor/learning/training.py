@@ -182,17 +182,16 @@ def _fit_networks(
     if not batches:
         return [None] * len(parts)
 
-    def fit(others_batches: int, start: Network | None) -> list[Network]:
-        lengths = [batches, *(others_batches for _ in parts[1:])]
+    def fit(lengths: list[int], start: Network | None) -> list[Network]:
         with showing_progress("calibration", sum(lengths), progress) as step:
             rest = seed, step, start
             jobs = (delayed(fit_network)(examples, part, length, *rest) for part, length in zip(parts, lengths))
             return Parallel(n_jobs=2, backend="threading", batch_size=1)(jobs)
 
     if base is None:
-        return [*fit(batches // len(parts[1:]), None)]
+        return [*fit([batches, *(batches // len(parts[1:]) for _ in parts[1:])], None)]
     start = bases_network(base, examples.names)
-    return [*held_back(fit(batches, start), start, base.header.kernel, examples, parts)]
+    return [*held_back(fit([batches] * len(parts), start), start, base.header.kernel, examples, parts)]
 
 
 def _lessons(
