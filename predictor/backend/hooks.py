@@ -72,12 +72,15 @@ class Compiler:
                 with self._keyed(), V.set_choices_handler(attempt.handler()):
                     return compile_fx_inner(graph, inputs, **arguments)
             except Exception as error:
+                graph.graph = copy.deepcopy(untouched)
                 if not attempt.chosen:
-                    raise
+                    with self._keyed():
+                        plain = compile_fx_inner(graph, inputs, **arguments)  # it raises if the fault is not ours
+                    self.warn(_hooks_failed(error))
+                    return plain
                 culprits, cause = attempt.culprits(), str(error).strip().partition("\n")[0]
                 self.warn(f"ATen runs {'; '.join(site for site, _ in culprits)}, since a template failed: {cause}")
                 refused.update(culprits)
-                graph.graph = copy.deepcopy(untouched)
 
 
 @dataclass(frozen=True)
@@ -118,8 +121,7 @@ class _Attempt:
                 self.unfused.add(site.node)
             return [choice]
         except Exception as error:
-            cause = f"our hooks failed on PyTorch {torch.__version__} ({error!r})"
-            self.compiler.warn(f"leaving GEMMs to plain Inductor: {cause}")
+            self.compiler.warn(_hooks_failed(error))
             return aten
 
     def _can_fuse(self, scheduler: Any, first: Any, second: Any, shared_bytes: int) -> bool:
@@ -139,6 +141,10 @@ class _Attempt:
         blocks = {"XBLOCK": REDUCTION.block_n, "R0_BLOCK": REDUCTION.block_k, "num_warps": REDUCTION.num_warps}
         as_a_loop = {"override_persistent_reduction": False, "override_cooperative_reduction": False}
         return kwargs | as_a_loop | {"fixed_config": FixedTritonConfig(blocks)}
+
+
+def _hooks_failed(error: Exception) -> str:
+    return f"leaving GEMMs to plain Inductor: our hooks failed on PyTorch {torch.__version__} ({error!r})"
 
 
 def _compiles(choice: Any) -> bool:

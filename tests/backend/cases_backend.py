@@ -1,68 +1,31 @@
-"""Run by test_backend.py in processes of their own, since `no_gpu` changes PyTorch for good."""
+"""The hooks, the choice, the options and the fallbacks."""
 
 import logging
 import re
 from dataclasses import replace
-from uuid import uuid4
 
 import no_gpu
 import pytest
 import torch
 import torch.nn.functional as F
 import triton
+from backend_support import CLASSIC, FP8, OURS, PLAIN, TMA, always, assert_close, random, scaled, sites_of
 from conftest import DATA
 from no_gpu import compiled, empty
-from torch._dynamo import lookup_backend
 from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 from triton.runtime.errors import OutOfResources
 
-from predictor import Config, Gemm, InputError, get_device, load_dataset, rank, train
+from predictor import Gemm, InputError, load_dataset, rank, train
 from predictor.backend import hooks, say_once
-from predictor.backend.epilogues import Epilogue
-from predictor.backend.one_row import REDUCTION, suits_a_reduction
 from predictor.config import VENDOR
-from predictor.gpu.cross_compile import compiled_for
-from predictor.gpu.launch import launch_of
-from predictor.gpu.runtime import TORCH_DTYPES, device_of
-
-CLASSIC, TMA = Config(32, 64, 32, 4, 3), Config(64, 64, 64, 4, 3, knobs={"tma": 1})
-FP8, H100 = torch.float8_e4m3fn, get_device("h100")
-OURS, PLAIN = lookup_backend("tile_predictor"), lookup_backend("inductor")
-interpreted = pytest.mark.skipif(not triton.knobs.runtime.interpret, reason="runs kernels")
-not_interpreted = pytest.mark.skipif(triton.knobs.runtime.interpret, reason="compiles kernels")
+from predictor.gpu.runtime import device_of
 
 
 @pytest.fixture(autouse=True)
 def listening(caplog):
     caplog.set_level(logging.INFO, "predictor")
     say_once.cache_clear()
-
-
-def always(config, sites=None):
-    """A backend with our hooks, and no model."""
-
-    def choose(site):
-        (sites if sites is not None else []).append(site)
-        return VENDOR if site.obstacle else config
-
-    return lambda graph, inputs: hooks.Compiler(choose, uuid4().hex, say_once)(graph, inputs, {})
-
-
-def sites_of(function, *tensors, **how):
-    compiled(always(VENDOR, sites := []), function, *tensors, **how)
-    return sites
-
-
-def random(*shape, dtype=torch.float16):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
-
-
-def assert_close(actual, expected):
-    assert actual.shape == expected.shape
-    assert (actual.float() - expected).norm() < 0.004 * expected.norm()
 
 
 @pytest.fixture(scope="module")
@@ -74,10 +37,6 @@ def linear_layers():
 @pytest.fixture(scope="module")
 def model(linear_layers):
     return train(linear_layers, quick=True)
-
-
-def scaled(x, weight, x_scale, weight_scale):
-    return torch._scaled_mm(x, weight.T, x_scale, weight_scale, out_dtype=torch.float16)
 
 
 def scaled_reference(x, weight, x_scale, weight_scale):
@@ -119,50 +78,6 @@ def test_each_op_becomes_one_template_with_our_tile(name, config):
     if triton.knobs.runtime.interpret:
         expected = (scaled_reference if function is scaled else function)(*(one.float() for one in tensors))
         assert_close(made.call(*tensors)[0], expected)
-
-
-ROW, WEIGHT = random(1, 520), random(130, 520)
-ONE_ROW = {
-    "linear": (F.linear, ROW, WEIGHT),
-    "a bias, in three dimensions": (lambda x, w, b: F.linear(x, w, b).relu(), random(1, 1, 520), WEIGHT, random(130)),
-    "addmm": (lambda c, x, w: c.addmm(x, w.T, beta=2, alpha=3), random(1, 1) * 20, ROW, WEIGHT),
-    "one output": (F.linear, ROW, random(1, 520), random(1)),
-    "the last token": (lambda x, w: F.linear(x.narrow(0, 4, 1), w), random(5, 520), WEIGHT),
-    "gate and up": (lambda x, g, u: F.relu(F.linear(x, g)) * F.linear(x, u), ROW / 4, WEIGHT, WEIGHT.flip(0)),
-    "products that overflow f16": (F.linear, ROW * 0 + 300, WEIGHT / 8 + torch.tensor([300, -300] * 260).half()),
-}
-
-
-@pytest.mark.parametrize("name", ONE_ROW)
-def test_layers_of_one_row_become_one_reduction_with_our_blocks(name, caplog):
-    function, *tensors = ONE_ROW[name]
-    made = compiled(OURS, function, *tensors)
-    assert made.launches == ["other"]
-    assert "config={'XBLOCK': 1, 'R0_BLOCK': 1024, 'num_warps': 4}" in made.source
-    assert all(": a reduction: " in message for message in caplog.messages)
-    if triton.knobs.runtime.interpret:
-        assert_close(made.call(*tensors)[0], function(*(one.float() for one in tensors)))
-
-
-def test_other_reductions_keep_inductors_blocks():
-    made = compiled(always(REDUCTION), lambda x, w: F.linear(x, w).softmax(-1), empty(1, 512), empty(4096, 512))
-    assert (len(made.launches), made.source.count("@triton_heuristics.fixed_config")) == (2, 1)
-
-
-@pytest.mark.parametrize(
-    ("function", "x", "weight", "dynamic"),
-    [
-        (F.linear, empty(2, 512), empty(256, 512), ()),
-        (F.linear, empty(1, 512), empty(256, 512), [(1, 0)]),
-        (F.linear, empty(1, 16), empty(256, 16), ()),
-        (F.linear, empty(1, 512), empty(32000, 512), ()),
-        (F.linear, empty(1, 5461), empty(2048, 5461), ()),
-        (torch.mm, empty(1, 512), empty(512, 256), ()),
-    ],
-    ids=["two rows", "a dynamic size", "a short row", "many short rows", "odd rows", "a weight by columns"],
-)
-def test_what_is_no_reduction(function, x, weight, dynamic):
-    assert not suits_a_reduction(sites_of(function, x, weight, dynamic=dynamic)[0])
 
 
 def without_hashes(source):
@@ -220,64 +135,6 @@ def test_what_no_template_may_run(function, tensors, why):
     assert why in sites_of(function, *(tensor.clone() for tensor in tensors))[0].obstacle
 
 
-@pytest.mark.parametrize(
-    ("function", "saved"),
-    [
-        (lambda x, w, b: F.linear(x, w, b), [False]),
-        (lambda x, w, b: F.linear(F.gelu(F.linear(x, w, b)), w), [True, False]),
-        (lambda x, w, b: F.linear(F.silu(F.linear(x, w)) * F.linear(x, w.T), w), [False, True, False]),
-        (lambda x, w, b: F.linear(F.layer_norm(x + F.linear(x, w), [64]), w), [False, False]),
-        (lambda x, w, b: (x @ w).softmax(-1), [False]),
-        (lambda x, w, b: (x @ w).unsqueeze(-1) + b, [False]),
-    ],
-    ids=["a bias alone", "gelu", "gate and up", "residual and norm", "softmax", "a broadcast"],
-)
-def test_an_epilogue_counts_only_where_fusing_it_saves_a_kernel(function, saved):
-    tensors = empty(2, 16, 64), empty(64, 64), empty(64)
-    assert [Epilogue.of(site.node).saves_a_kernel for site in sites_of(function, *tensors)] == saved
-    fused, apart = (len(compiled(always(config), function, *tensors).launches) for config in (CLASSIC, VENDOR))
-    assert apart - fused == sum(saved)
-
-
-def test_a_large_tile_leaves_its_epilogue_to_another_kernel():
-    def layer(x, w, b):
-        return F.gelu(F.linear(x, w, b))
-
-    tensors = empty(2, 256, 64), empty(256, 64), empty(256)
-    assert compiled(always(Config(64, 128, 64, 4, 3)), layer, *tensors).launches == ["template"]
-    assert compiled(always(Config(128, 128, 64, 4, 3)), layer, *tensors).launches == ["template", "other"]
-
-
-@pytest.mark.parametrize(("rows", "first"), [(64, "template"), (8192, "mm")])
-def test_the_shipped_model_fuses_a_gelu_only_on_few_rows(rows, first):
-    def layers(x, up, down):
-        return F.linear(F.gelu(F.linear(x, up)), down)
-
-    assert compiled(OURS, layers, empty(rows, 768), empty(3072, 768), empty(768, 3072)).launches[0] == first
-
-
-@pytest.mark.parametrize(
-    ("then", "loads"),
-    [
-        (lambda out, saved, bias: F.gelu(out.view(2, 16, 64) + bias) * out.view(2, 16, 64), False),
-        (lambda out, saved, bias: torch.ops.aten.gelu_backward(out, saved), True),
-    ],
-    ids=["a bias and its own result", "a gradient"],
-)
-def test_an_epilogue_loads_a_tile_only_of_another_large_tensor(then, loads):
-    [site] = sites_of(lambda x, w, *rest: then(x @ w, *rest), empty(32, 64), empty(64, 64), empty(32, 64), empty(64))
-    assert Epilogue.of(site.node) == Epilogue(saves_a_kernel=True, loads_a_tile=loads)
-
-
-def test_the_shipped_model_leaves_the_gradient_of_berts_gelu_to_aten():
-    """On an H100, fusing it into the best template lost 7 µs in each layer."""
-
-    def gradient(grad, down, saved):
-        return torch.ops.aten.gelu_backward(grad @ down, saved)
-
-    assert compiled(OURS, gradient, empty(1024, 768), empty(768, 3072), empty(1024, 3072)).launches == ["mm", "other"]
-
-
 def test_a_refused_config_falls_back_to_aten(caplog, monkeypatch):
     def refuse(text):
         if "K = 128" in text:
@@ -295,6 +152,15 @@ def test_a_refused_config_falls_back_to_aten(caplog, monkeypatch):
 
     monkeypatch.setattr(caller, "precompile", lambda _: None)  # so only its epilogue can have been too much
     assert compiled(always(CLASSIC), chain, *tensors, load=load).launches == ["mm", "mm"]
+
+
+def test_a_scheduling_hook_that_no_longer_fits_gives_plain_inductor(caplog, monkeypatch):
+    monkeypatch.setattr(hooks._Attempt, "_triton_kernel_kwargs", lambda self: None)
+    assert compiled(always(VENDOR), lambda x, w: (x @ w).sin(), empty(32, 64), empty(64, 64)).launches == [
+        "mm",
+        "other",
+    ]
+    assert "our hooks failed" in caplog.text
 
 
 def test_a_hook_that_no_longer_fits_gives_plain_inductor_and_one_line(caplog, monkeypatch):
@@ -393,50 +259,3 @@ def test_top_k_keeps_the_fastest_and_records_all(model, linear_layers, tmp_path,
     assert all(("ATen: " if best == VENDOR else f"{best}: ") in message for message in caplog.messages)
     recorded = load_dataset(path)
     assert (recorded.metadata.kernel, len(configs), set(recorded.configs)) == ("inductor", 4, set(configs))
-
-
-SWEPT = [
-    (Gemm(70, 48, 88, dtype="f16", trans_b=True), CLASSIC),
-    (Gemm(1, 51, 64, dtype="f16", trans_b=True), CLASSIC),
-    (Gemm(72, 48, 67, dtype="f16", trans_a=True, batch=3), CLASSIC),
-    (Gemm(200, 136, 88, dtype="f16"), CLASSIC),
-    (Gemm(200, 136, 88, dtype="f16"), TMA),
-    (Gemm(72, 48, 96, dtype="fp8_e4m3", out_dtype="f16", trans_b=True), CLASSIC),
-    (Gemm(72, 48, 96, dtype="fp8_e4m3", out_dtype="f16", trans_b=True), TMA),
-]
-
-
-def operands(problem):
-    (batch, m, n, k), dtype = problem.bmnk, TORCH_DTYPES[problem.dtype]
-    lead = (batch,) if batch > 1 else ()
-    a = random(*lead, k, m, dtype=dtype).mT if problem.trans_a else random(*lead, m, k, dtype=dtype)
-    return a, random(*lead, n, k, dtype=dtype).mT if problem.trans_b else random(*lead, k, n, dtype=dtype)
-
-
-@interpreted
-@pytest.mark.parametrize(("problem", "config"), SWEPT, ids=str)
-def test_the_collectors_templates_are_right(problem, config):
-    a, b = operands(problem)
-    expected = a.float() @ b.float()
-    launch_of("inductor", problem, config, replace(H100, units=3))(a, b, out := torch.zeros_like(expected).half())
-    assert_close(out, expected)
-
-
-def copy_widths(kernel):
-    return set(re.findall(r"cp\.async\.c[ag]\.shared\.global.*?(0x\w+),", kernel.asm["ptx"]))
-
-
-@not_interpreted
-@pytest.mark.parametrize(("problem", "config"), SWEPT, ids=str)
-def test_the_collectors_templates_compile_as_inductors_do(problem, config):
-    problem = replace(problem, m=problem.m if problem.m == 1 else problem.m + 256, k=problem.k + 1024)
-    scales = [torch.tensor(1.0), torch.tensor(1.0)] if problem.dtype.startswith("fp8") else []
-    function = (lambda a, b, *scales: scaled(a, b.T, *scales)) if scales else torch.matmul
-    made = compiled(always(config), function, *operands(problem), *scales)
-    types = eval(re.search(r"'signature': (\{.*?\})", made.source)[1])
-    hints = {(place,): [["tt.divisibility", 16]] for place in range(len(types))}
-    options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
-    theirs = triton.compile(ASTSource(made.kernels[0].function, types, {}, hints), GPUTarget("cuda", 90, 32), options)
-    ours = compiled_for(problem, config, H100, "inductor", with_bias=False)
-    assert ours.metadata.shared == theirs.metadata.shared
-    assert copy_widths(ours) == copy_widths(theirs)
