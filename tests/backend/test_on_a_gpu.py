@@ -101,9 +101,9 @@ def test_the_one_line(mode, caplog):
 @needs_gpu
 @pytest.mark.parametrize("width", [1032, 20_000], ids=["whole", "split"])
 def test_layers_of_one_row_are_right_as_reductions(width, caplog):
-    layers = torch.nn.Linear(512, width), torch.nn.GELU(), torch.nn.Linear(width, 128), torch.nn.LayerNorm(128)
+    layers = torch.nn.Linear(1024, width), torch.nn.GELU(), torch.nn.Linear(width, 128), torch.nn.LayerNorm(128)
     model = torch.nn.Sequential(*layers).cuda().half()
-    assert_trains_alike(model, torch.compile(model, backend="tile_predictor"), random(1, 512))
+    assert_trains_alike(model, torch.compile(model, backend="tile_predictor"), random(1, 1024))
     assert sum(": a reduction: " in message for message in caplog.messages) == 2
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
