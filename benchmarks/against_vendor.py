@@ -20,6 +20,7 @@ import torch.nn.functional as F
 import triton
 from scipy.stats import gmean
 from tabulate import tabulate
+from turns import median_times_us
 
 from predictor import Config, Gemm, get_device, gpu, load_dataset, rank
 from predictor.data.storage import bundled_datasets
@@ -59,11 +60,8 @@ def race(problem: Problem) -> dict[str, Any]:
 
     jobs = [on_cold_outputs(partial(on_rings, side)) for side in sides.values()]
     launches = int(np.clip(2000 // time_in_graph(jobs[:1], 1, warm_up=True)[0], 1, 12))
-    random = np.random.default_rng(0)
-    order = np.concatenate([random.permutation(len(jobs)) for _ in range(ROUNDS)])
-    times_us = time_in_graph([jobs[index] for index in order], launches, warm_up=True)
+    medians_us = median_times_us(dict(zip(sides, jobs)), ROUNDS, launches)
     torch.cuda.empty_cache()
-    medians_us = {name: np.median(times_us[order == index]) for index, name in enumerate(sides)}
     return {"problem": str(problem), "runner": runner(picks[0]), **medians_us}
 
 

@@ -12,23 +12,22 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
 from layers import GEMMS
+from turns import median_times_us
 
 from predictor import Config, Gemm, rank
 from predictor.backend.epilogues import Epilogue, may_fuse
 from predictor.backend.hooks import Compiler
 from predictor.collection.sweep import Job
 from predictor.config import VENDOR
-from predictor.gpu.bench import GpuBench, Ring, Step, on_cold_outputs, shaped, time_in_graph
+from predictor.gpu.bench import GpuBench, Ring, Step, on_cold_outputs, shaped
 from predictor.gpu.launch import element_counts
 from predictor.gpu.runtime import TORCH_DTYPES
 from predictor.kernels.tiling import Facts
 
-ROUNDS = 7
 torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
 
 
@@ -70,13 +69,6 @@ def cold_jobs(problem: Gemm, functions: dict[str, Any]) -> dict[str, Step]:
 
     torch.compiler.reset()
     return {name: on_cold_outputs(partial(on_rings, function)) for name, function in functions.items()}
-
-
-def median_times_us(jobs: dict[str, Step]) -> dict[str, float]:
-    steps, random = list(jobs.values()), np.random.default_rng(0)
-    order = np.concatenate([random.permutation(len(jobs)) for _ in range(ROUNDS)])
-    times_us = time_in_graph([steps[index] for index in order], 6, warm_up=True)
-    return {name: np.median(times_us[order == index]) for index, name in enumerate(jobs)}
 
 
 def race(bench: GpuBench, problem: Gemm, config: Config) -> dict[str, Any]:

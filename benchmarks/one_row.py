@@ -3,9 +3,10 @@
 import sys
 
 import pandas as pd
-from inductor_layers import cold_jobs, compiled, median_times_us, product
+from inductor_layers import cold_jobs, compiled, product
 from layers import MORE_WEIGHTS, UNALIGNED_WEIGHTS, WEIGHTS
 from scipy.stats import gmean
+from turns import median_times_us
 
 from predictor import Gemm
 from predictor.backend.one_row import REDUCTION
