@@ -60,8 +60,10 @@ def _elementwise_after(gemm: Node) -> tuple[set[Node], set[Node]]:
         elif gemm in inputs or inputs & ops or inputs & reshapes:
             if _is_elementwise(node) and _is_as_large(node, gemm):
                 ops.add(node)
+            elif _name(node) in RESHAPES:
+                reshapes.add(node)
             else:
-                (reshapes if _name(node) in RESHAPES else too_late).add(node)
+                too_late.add(node)
             if node not in too_late:
                 waiting |= {user for user in node.users if user.op != "output"}
         node = node.next

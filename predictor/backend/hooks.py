@@ -234,7 +234,7 @@ class _Gemm:
             return stock.choice
 
     def reduction(self, sums: set[str]) -> Any:
-        """A choice that multiplies and sums in float32. Inductor's own decomposition would round each product."""
+        """A choice that multiplies and sums in float32. It adds the name of its buffer to `sums`."""
         *biases, row, weight = (lowering.to_dtype(TensorBox(node), torch.float32) for node in self.inputs.nodes())
         out = lowering.sum_(lowering.mul(row, lowering.permute(weight, [1, 0])), [1])
         sums.add(out.get_name())
