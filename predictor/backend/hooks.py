@@ -27,6 +27,7 @@ from torch._inductor.utils import can_use_tma, use_triton_template
 from torch._inductor.virtualized import V
 
 from ..config import VENDOR, Config
+from ..gpu.timing import median_ms, quick_bench
 from ..kernels.tma import ROW_BYTES
 from ..problem import MAX_SIZE
 from .epilogues import may_fuse
@@ -246,10 +247,14 @@ class _Gemm:
         return SimpleNamespace(output_node=lambda: out, precompile=lambda: None)
 
     def _time_us(self, configs: Sequence[Config]) -> list[float]:
-        """With Inductor's own timer. Each choice gets its own inputs, since ATen is slower with an expanded bias."""
+        """Each choice gets its own inputs, since ATen is slower with an expanded bias."""
         tuner, choices = get_algorithm_selector_cache(), list(map(self.choice, configs))
         tuner.make_precompile_fn(choices, self.op, str(self.site()))()
-        return [1000 * tuner.benchmark([one], one.input_nodes, one.layout, None)[one] for one in choices]
+        for choice in choices:
+            # Inductor's own timer queues too little work ahead of a launch. On a slow CPU it then times the launch.
+            choice.bmreq.do_bench = lambda launch, *_: median_ms(quick_bench(launch, quantiles=[0.5]))
+        with torch.cuda.device(self.inputs.device()):
+            return [1000 * tuner.benchmark([one], one.input_nodes, one.layout, None)[one] for one in choices]
 
 
 def _size(expression: Any) -> Size:
