@@ -18,6 +18,7 @@ import pandas as pd
 import torch
 from networks import CASES, Case
 from scipy.stats import gmean
+from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.utils import fresh_cache
 
 MODES: dict[str, dict[str, Any]] = {
@@ -28,6 +29,9 @@ MODES: dict[str, dict[str, Any]] = {
     "max-autotune": {"mode": "max-autotune-no-cudagraphs"},
 }
 ROUNDS, REPLAYS = 21, 5
+# Inductor's timer hides a launch behind clearing L2. On a slow CPU that ends too soon, so that it times the launch, and
+# max-autotune picks badly. Clearing as much as Triton's timer does keeps our peer at its best on any machine.
+CLEARED_BYTES = 256 * 2**20
 
 Step = Callable[[], list[torch.Tensor]]
 
@@ -109,6 +113,7 @@ def main() -> None:
     modes = [mode for mode in MODES if mode != "max-autotune" or not options.without_max_autotune]
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
     torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
+    benchmarker.L2_cache_size = CLEARED_BYTES
     warm_up()
     tables = []
     for name in options.cases:
