@@ -30,7 +30,7 @@ MODES: dict[str, dict[str, Any]] = {
 }
 ROUNDS, REPLAYS = 21, 5
 # Inductor's timer hides a launch behind clearing L2. On a slow CPU that ends too soon, so that it times the launch, and
-# max-autotune picks badly. Clearing as much as Triton's timer does keeps our peer at its best on any machine.
+# max-autotune picks badly. Clearing as much as Triton's timer does held up with 30 µs added to each call.
 CLEARED_BYTES = 256 * 2**20
 
 Step = Callable[[], list[torch.Tensor]]
