@@ -16,7 +16,7 @@ import nvMatmulHeuristics as nv
 from predictor import Gemm, predict
 from predictor.collection.mixes import mix
 
-SHAPES = 2000
+SHAPES, SHAPES_IN_A_FILE, PROCESSES = 2000, 100_000, 9
 
 
 class Peer(nv.NvMatmulHeuristicsInterface):
@@ -53,17 +53,23 @@ def run_s(*command: str | Path, folder: str) -> float:
     return time.perf_counter() - start
 
 
-def fresh_install(folder: str) -> None:
-    """The very first process after `pip install`, and later ones, beside importing NumPy in that environment."""
+def fresh_install(folder: str) -> Path:
+    """The interpreter of a new environment that has the package."""
     python = Path(folder, "bin", "python")
     run_s(sys.executable, "-m", "venv", folder, folder=folder)
     run_s(python, "-m", "pip", "install", Path(__file__).parents[1].resolve(), folder=folder)
+    return python
+
+
+def first_answers(python: Path, folder: str) -> None:
+    """The very first process after `pip install`, and later ones, beside importing NumPy in that environment."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     scripts = (
         "import numpy",
         "import predictor as p; assert p.predict(p.Gemm(32, 4096, 4096), 'h100').source == 'model'",
     )
-    numpy_s, ours_s = np.array([[run_s(python, "-c", one, folder=folder) for one in scripts] for _ in range(9)]).T
+    turns = [[run_s(python, "-c", one, folder=folder) for one in scripts] for _ in range(PROCESSES)]
+    numpy_s, ours_s = np.transpose(turns)
     for name, seconds in (("the first process after installing", ours_s[0]), ("a later one", np.median(ours_s[1:]))):
         print(f"{name}, to its answer: {seconds:.2f} s, {seconds / np.median(numpy_s):.1f} times `import numpy`")
 
@@ -90,12 +96,12 @@ def main() -> None:
 
     os.sched_setaffinity(0, cores)
     with tempfile.TemporaryDirectory() as folder:
-        sizes = np.exp(np.random.default_rng(0).uniform(np.log(16), np.log(16384), (100_000, 3))).astype(int)
+        sizes = np.exp(np.random.default_rng(0).uniform(np.log(16), np.log(16384), (SHAPES_IN_A_FILE, 3))).astype(int)
         np.savetxt(Path(folder, "shapes.csv"), sizes, "%d", ",", header="m,n,k", comments="")
         arguments = ("predict", "--device", "h100", "--shapes", "shapes.csv", "--format", "csv")
         seconds = run_s(sys.executable, "-m", "predictor", *arguments, folder=folder)
-        print(f"100,000 shapes from a file, on {len(cores)} cores: {seconds:.1f} s")
-        fresh_install(folder)
+        print(f"{SHAPES_IN_A_FILE:,} shapes from a file, on {len(cores)} cores: {seconds:.1f} s")
+        first_answers(fresh_install(folder), folder)
 
 
 if __name__ == "__main__":

@@ -16,10 +16,11 @@ from pathlib import Path
 import pandas as pd
 
 DATA = Path(__file__).parents[1] / "datasets" / "sm_90"
+PREDICTOR = (sys.executable, "-m", "predictor")
 
 
 def seconds_and_gib(dataset: Path, folder: Path) -> tuple[float, float]:
-    command = [sys.executable, "-m", "predictor", "train", str(dataset), "--out", str(folder / "model")]
+    command = [*PREDICTOR, "train", str(dataset), "--out", str(folder / "model")]
     start = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
@@ -49,7 +50,11 @@ def busy(folder: Path) -> None:
     print(f"alone {alone:.0f} s; beside {len(spinners)} busy processes {shared:.0f} s: {shared / alone:.2f} times")
 
 
-if __name__ == "__main__":
+def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or ("sizes", "busy"):
             {"sizes": sizes, "busy": busy}[name](Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -14,7 +14,13 @@ COLLECTED = {
     "triton": "datasets/sm_80/ampere-like-gemm.parquet",
     "inductor": "datasets/sm_90/h100-inductor-gemm.parquet",
 }
-FEWER = {"adapting": {"COUNTS": (12,), "DRAWS": 1}, "held_out": {"BUDGETS": (4, None)}}
+FEWER = {
+    "adapting": {"COUNTS": (12,), "DRAWS": 1},
+    "held_out": {"BUDGETS": (4, None)},
+    # Installing takes a minute, and `.ci/run` does it once already.
+    "latency": {"SHAPES": 100, "SHAPES_IN_A_FILE": 100, "PROCESSES": 2, "fresh_install": lambda _: sys.executable},
+    "training": {"PREDICTOR": (sys.executable, __file__)},
+}
 
 
 def spare_effort():
