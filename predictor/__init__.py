@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .evaluation.report import evaluate
     from .learning.training import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "Config",
     "Conv2d",

@@ -18,6 +18,12 @@ from .problem import whole_number
 
 # For an arch that does not state them.
 _ASSUMED = {"clock_ghz": 1.75, "l2_bytes_per_clock": 26.1, "mma_rows": 16}
+_AMD_INSTRUCTIONS = {
+    r"gfx9(08|0a|[45]\d)": "MFMA",
+    r"gfx11[05]\d": "WMMAR3",
+    r"gfx120\d": "WMMAR4",
+    r"gfx125\d": "WMMA",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +63,11 @@ class Device:
     @property
     def is_amd(self) -> bool:
         return self.arch.startswith("gfx")
+
+    @property
+    def amd_instructions(self) -> str | None:
+        """The family of its matrix instructions, by IREE's name. None for an arch that has none that we know of."""
+        return next((family for archs, family in _AMD_INSTRUCTIONS.items() if re.fullmatch(archs, self.arch)), None)
 
     def shares_vendor_with(self, arch: str) -> bool:
         return self.is_amd == arch.startswith("gfx")

@@ -49,6 +49,8 @@ def device_from(report: Report) -> Device:
         shared_bytes_per_unit=report.shared_bytes_per_unit or relative.shared_bytes_per_unit,
         bandwidth_tb_s=report.bandwidth_tb_s or relative.bandwidth_tb_s * scaled.units / relative.units,
     )
+    if device.amd_instructions != relative.amd_instructions:  # as for RDNA2, which has no matrix unit
+        device = replace(device, mma={})
     assumed = "matrix rates" if report.bandwidth_tb_s else "matrix rates and bandwidth"
     log.warning(
         "%s is not a listed GPU. Its %s are assumed to be those of %s, scaled from %d units to its %d",

@@ -42,7 +42,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     require_path("path", path)
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder: name a file")
-    if _is_stream(Path(path)):
+    if is_stream(Path(path)):
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder, "scratch")
             with open(path, "ab") as stream:  # which keeps what a shell's >> has there
@@ -54,6 +54,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
     try:
         scratch.touch(0o600 if target.exists() else 0o666)  # a private file is never readable in between
         yield scratch
+        with scratch.open("ab") as written:  # or a power cut could leave the new name on an empty file
+            os.fsync(written.fileno())
         if target.exists():
             shutil.copymode(target, scratch)
         scratch.replace(target)
@@ -61,7 +63,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """`/dev/stdout` is one even where it leads to a file."""
     return path.exists() and (not path.is_file() or path.parent in (Path("/dev"), Path("/dev/fd")))
 
@@ -70,7 +72,7 @@ def require_writable(path: PathLike) -> None:
     """Find out before long work whether `replacing` will succeed."""
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder: name a file")
-    if not _is_stream(Path(path)):
+    if not is_stream(Path(path)):
         folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
         try:
             tempfile.TemporaryFile(dir=folder).close()

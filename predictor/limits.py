@@ -7,6 +7,8 @@ from typing import NamedTuple
 from .config import Config
 from .device import Device
 
+TENSOR_MEMORY_ROWS, TENSOR_MEMORY_COLUMNS = 128, 512  # of 32-bit cells, on each SM that has it
+
 
 class Check(NamedTuple):
     """One limit, applied to one config."""
@@ -47,8 +49,8 @@ def accumulators_per_lane(config: Config, subgroup_size: int) -> float:
     return config.block_m * config.block_n / (config.num_warps * subgroup_size)
 
 
-def resource_checks(config: Config, device: Device, shared_bytes: int) -> Iterator[Check]:
-    """The limits of the hardware, which hold for every kernel."""
+def resource_checks(config: Config, device: Device, shared_bytes: int, tensor_memory_tiles: int) -> Iterator[Check]:
+    """The limits of the hardware. `tensor_memory_tiles` is 0 where the accumulators are in registers."""
     yield Check(
         "shared memory", shared_bytes <= device.shared_bytes, f"{shared_bytes:,} bytes", f"{device.shared_bytes:,}"
     )
@@ -56,9 +58,10 @@ def resource_checks(config: Config, device: Device, shared_bytes: int) -> Iterat
     yield Check("threads", threads <= device.max_threads, f"{threads} threads", f"{device.max_threads}")
     # Accumulators that fill the cap leave nothing for operands and must spill. Anything tighter loses winners.
     accumulators, cap = accumulators_per_lane(config, device.subgroup_size), register_cap(device, config.num_warps)
-    yield Check(
-        "registers",
-        accumulators < cap,
-        f"{accumulators:g} accumulators per lane",
-        f"under {cap}, the register cap of {device.arch} at {config.num_warps} subgroups",
-    )
+    limit = f"under {cap}, the register cap of {device.arch} at {config.num_warps} subgroups"
+    if tensor_memory_tiles:
+        columns = tensor_memory_tiles * config.block_m * config.block_n // TENSOR_MEMORY_ROWS
+        yield Check("tensor memory", columns <= TENSOR_MEMORY_COLUMNS, f"{columns} columns", f"{TENSOR_MEMORY_COLUMNS}")
+        # They pass through the registers only to be stored, and up to about twice the cap that needs no spill.
+        cap, limit = 2 * cap, f"under {2 * cap}, twice the register cap, since they lie in tensor memory"
+    yield Check("registers", accumulators < cap, f"{accumulators:g} accumulators per lane", limit)

@@ -17,6 +17,9 @@ from conftest import DATA, ROOT, python
 from predictor import InputError, load_dataset, load_model, progress
 from predictor.data.storage import save_dataset
 
+sys.path.append(str(ROOT / "tests" / "formats"))
+import test_hipblaslt
+
 CONV = DATA / "h100-conv2d-repeat.parquet"
 EXPORT = f"export rocmlir --device mi300x --shapes {ROOT}/examples/shapes.csv --out {{}}"
 PREDICTOR = [sys.executable, "-m", "predictor"]
@@ -60,6 +63,54 @@ def test_out_is_no_file_of_an_input_folder_and_no_input_is_a_report(cli, tmp_pat
     log = shutil.copy(small_file, tmp_path / "report.html")
     assert "one of the inputs" in cli("import iree-tuner {} --device mi300x --out {}", tmp_path, log, status=2)
     assert "one of the inputs" in cli("evaluate {} --out {}", log, tmp_path, status=2)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train absent.csv --out {}",
+        "fit-seeds absent.csv --out {}",
+        "import inductor-log absent.log --device h100 --out {}",
+        "export c --device h100 --model absent.model --out {}",
+        "export iree --device mi300x --shapes absent.csv --out {}",
+        "export rocmlir --device mi300x --shapes absent.csv --out {}",
+    ],
+)
+@pytest.mark.parametrize("theirs", [CONV, ROOT / "examples" / "shapes.csv"])
+def test_out_is_not_another_file_of_the_users(cli, tmp_path, command, theirs):
+    assert "--force" in cli(command, shutil.copy(theirs, out := tmp_path / "mine.toml"), status=2)
+    assert out.read_bytes() == theirs.read_bytes()
+
+
+def test_a_report_does_not_replace_another_programs_metrics(cli, tmp_path):
+    (tmp_path / "metrics.json").write_text('{"loss": 0.3}')
+    assert "--force" in cli("evaluate absent.csv --out {}", tmp_path, status=2)
+
+
+@pytest.mark.parametrize("command", [EXPORT, EXPORT.replace("rocmlir", "iree")])
+def test_an_export_replaces_itself_until_it_is_edited(cli, tmp_path, command):
+    cli(command, out := tmp_path / "out")
+    cli(command.replace("mi300x", "mi355x"), out)
+    out.write_text(edited := out.read_text().replace("gfx950", "gfx951"))
+    assert "--force" in cli(command, out, status=2)
+    assert out.read_text() == edited
+    cli(f"{command} --force", out)
+    assert "gfx942" in out.read_text()
+
+
+def test_an_import_replaces_only_its_own_reading_of_the_same_files(cli, tmp_path):
+    line, log = "import inductor-log {} --device h100 --out {}", ROOT / "tests/data/inputs/inductor.log"
+    for _ in range(2):
+        cli(line, log, out := tmp_path / "log.parquet")
+    assert "--force" in cli(line, shutil.copy(log, tmp_path), out, status=2)
+
+
+def test_an_export_with_no_room_for_a_seal_loses_no_line(cli, tmp_path):
+    (tmp_path / "a.dat").write_bytes(test_hipblaslt.library())
+    line = "export hipblaslt --device gfx1201 --git-version a --library {} --shapes {} --out {}"
+    for rows, status in (([8], 0), ([8], 0), ([8, 64], 0), ([64], 2)):
+        (tmp_path / "s.csv").write_text("m,n,k,dtype,trans_b\n" + "".join(f"{m},64,64,f16,1\n" for m in rows))
+        cli(line, tmp_path / "a.dat", tmp_path / "s.csv", tmp_path / "override.txt", status=status)
 
 
 def test_out_is_checked_before_the_work(cli, tmp_path):

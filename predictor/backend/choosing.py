@@ -71,6 +71,8 @@ class Chooser:
         if suits_a_reduction(site):
             return REDUCTION, "one row only streams the weight"
         problems, epilogue = site.problems(), Epilogue.of(site.node)
+        if problems[0].dtype == "tf32":
+            raise InputError("a template would drop the last bits of a tf32 operand, where ATen rounds them")
         ranking = self._ranking(tuple(problems), epilogue, site.allows_tma)
         if self._options.top_k > 1 and not site.is_dynamic:
             times_us = self._measured_us(site, (VENDOR, *(config for config, _ in ranking[: self._options.top_k - 1])))

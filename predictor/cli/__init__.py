@@ -17,7 +17,7 @@ from typing import NoReturn
 from .. import __version__
 from ..errors import InputError
 from . import exports, imports, learn, measure, query
-from .options import check_out
+from .out import check_out
 
 
 class Parser(argparse.ArgumentParser):

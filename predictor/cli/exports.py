@@ -5,17 +5,19 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ..config import Config
 from ..device import Device, get_device
 from ..errors import InputError
-from ..files import write_text
+from ..files import read_bytes, write_text
 from ..model.file import load_model
 from ..model.finding import models_for
 from ..problem import BACKWARD_WEIGHTS, Conv2d, Gemm, Problem
 from ..ranking import rank
 from . import options as shared
+from .out import add_out, is_sealed, needs_force, refusal, sealed
 from .output import add_format, print_rows
 
 OneOp = TypeVar("OneOp", Gemm, Conv2d)
@@ -26,11 +28,11 @@ def add_commands(commands: Any) -> None:
     formats = commands.add_parser("export", help="Write predicted configs for another tool.")
     exporters = formats.add_subparsers(required=True, metavar="FORMAT")
 
-    parser = _add_exporter(exporters, "iree", _iree)
+    parser = _add_exporter(exporters, "iree", _iree, comment="// {}")
     _add_shapes(parser)
     shared.add_picker(parser)
 
-    parser = _add_exporter(exporters, "rocmlir", _rocmlir)
+    parser = _add_exporter(exporters, "rocmlir", _rocmlir, comment="# {}")
     _add_shapes(parser)
     shared.add_picker(parser)
     parser.add_argument("--perf-config-version", type=int, choices=(2, 3, 4), default=4)
@@ -43,7 +45,7 @@ def add_commands(commands: Any) -> None:
     parser = _add_exporter(exporters, "miopen", _miopen)
     _add_library(parser, "/opt/rocm/share/miopen/db", "MIOpen's own perf-db")
 
-    parser = _add_exporter(exporters, "c", _c)
+    parser = _add_exporter(exporters, "c", _c, comment="/* {} */")
     shared.add_model(parser)
     parser.add_argument("--op", choices=("gemm", "conv2d"), help="only this one of the shipped models")
 
@@ -55,11 +57,12 @@ def add_commands(commands: Any) -> None:
     add_format(parser)
 
 
-def _add_exporter(exporters: Any, name: str, render: Any) -> argparse.ArgumentParser:
-    parser = shared.add_command(exporters, name, render)
-    parser.set_defaults(run=_export, render=render)
+def _add_exporter(exporters: Any, name: str, render: Any, comment: str | None = None) -> argparse.ArgumentParser:
+    """`comment` is the format's syntax for one. Without any, `_export` compares the old file with the new."""
+    parser, seal = shared.add_command(exporters, name, render), comment and (f"export {name}", comment)
+    parser.set_defaults(run=_export, render=render, seal=seal)
     shared.add_device(parser)
-    parser.add_argument("--out", required=True, metavar="FILE")
+    add_out(parser, lambda _, out: not seal or is_sealed(out, *seal), "FILE", "the file to write")
     return parser
 
 
@@ -77,8 +80,16 @@ def _add_library(
 
 def _export(options: argparse.Namespace) -> None:
     text, note = options.render(options, get_device(options.device))
+    if options.seal:
+        text = sealed(text, *options.seal)
+    elif needs_force(options, out := Path(options.out)) and _has_other_lines(out, text):
+        raise refusal(out)
     write_text(options.out, text)
     log.info("wrote %s: %s", options.out, note)
+
+
+def _has_other_lines(out: Path, text: str) -> bool:
+    return not set(read_bytes(out).splitlines()) <= set(text.encode().splitlines())
 
 
 def _picks(

@@ -2,12 +2,17 @@
 
 import argparse
 import logging
+import os
+from hashlib import sha256
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..device import Device, get_device
 from ..errors import InputError
+from ..files import STDIN, is_stream
 from ..problem import DIRECTIONS
 from . import options as shared
+from .out import add_out
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
@@ -46,8 +51,23 @@ def _add_importer(importers: Any, name: str, read: Any) -> argparse.ArgumentPars
     parser.set_defaults(run=_import, read=read)
     parser.add_argument("files", nargs="+", metavar="FILE", help="files, or folders to search")
     shared.add_device(parser)
-    parser.add_argument("--out", required=True, metavar="DATASET")
+    add_out(parser, _is_the_same_import, "DATASET", "the dataset's file")
     return parser
+
+
+def _made_by(options: argparse.Namespace) -> str:
+    """This importer on these files, as a hash since paths may be private. A pipe cannot be read again."""
+    if any(name == STDIN or (not os.path.isdir(name) and is_stream(Path(name))) for name in options.files):
+        return ""
+    return sha256(repr((options.read.__name__, sorted(map(os.path.normpath, options.files)))).encode()).hexdigest()
+
+
+def _is_the_same_import(options: argparse.Namespace, out: Path) -> bool:
+    """Timings that were recorded into it since would be lost."""
+    from ..data.journal import read_entries
+    from ..data.parquet import footer_value
+
+    return footer_value(out, "made_by") == _made_by(options) != "" and not read_entries(out)
 
 
 def _add_operands(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +86,7 @@ def _import(options: argparse.Namespace) -> None:
     from ..data.storage import save_dataset
 
     dataset = options.read(options, get_device(options.device))
-    save_dataset(dataset, options.out)
+    save_dataset(dataset, options.out, _made_by(options))
     log.info("%s: %s", options.out, dataset.summary())
 
 

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
-from ..files import write_text
+from ..files import read_bytes, write_text
 from ..model import Model
 from ..model.file import load_model, opened
 from ..model.finding import models_for, shipped_models
 from ..seeds.table import table_names
 from . import options as shared
+from .out import add_out, is_sealed, sealed
 from .output import print_verdict
 
 if TYPE_CHECKING:
@@ -22,13 +23,14 @@ if TYPE_CHECKING:
     from ..evaluation.scoring import Scores
 
 log = logging.getLogger(__name__)
+_SEEDS_SEAL = "fit-seeds", "# {}"
 
 
 def add_commands(commands: Any) -> None:
     parser = shared.add_command(commands, "train", train)
     _add_data(parser, "+")
     _add_training(parser)
-    parser.add_argument("--out", required=True, metavar="MODEL")
+    add_out(parser, _is_a_model, "MODEL", "the model's file")
 
     parser = shared.add_command(commands, "evaluate", evaluate)
     _add_data(parser, "*")
@@ -36,7 +38,7 @@ def add_commands(commands: Any) -> None:
     who = parser.add_mutually_exclusive_group()
     who.add_argument("--model", help="score this model, or 'shipped', on every problem, and do not refit")
     who.add_argument("--cross-validate", action="store_true", help="hold out each fifth in turn; for small datasets")
-    parser.add_argument("--out", required=True, metavar="DIR", help="for metrics.json and report.html")
+    add_out(parser, _is_a_report, "DIR", "for metrics.json and report.html")
     parser.set_defaults(out_files=["metrics.json", "report.html"])
 
     parser = shared.add_command(commands, "compare", compare)
@@ -56,7 +58,20 @@ def add_commands(commands: Any) -> None:
     parser = shared.add_command(commands, "fit-seeds", fit_seeds)
     _add_data(parser, "+")
     parser.add_argument("--start", default="seeds", metavar="HEURISTIC", help="the table to start from and to beat")
-    parser.add_argument("--out", default="seeds.toml", metavar="FILE.toml", help="(default: seeds.toml)")
+    add_out(parser, lambda _, out: is_sealed(out, *_SEEDS_SEAL), "FILE.toml", "(default: seeds.toml)", "seeds.toml")
+
+
+def _is_a_model(options: argparse.Namespace, out: Path) -> bool:
+    try:
+        load_model(out)
+    except InputError:
+        return False
+    return True
+
+
+def _is_a_report(options: argparse.Namespace, out: Path) -> bool:
+    mark = b'"versions": {"tile-predictor"' if out.name == "metrics.json" else b"<title>Tile Predictor"
+    return mark in read_bytes(out)
 
 
 def _percent(text: str) -> float:
@@ -199,6 +214,6 @@ def fit_seeds(options: argparse.Namespace) -> None:
         raise InputError("too few problems to fit seeds on and hold some out")
     table = fit_seeds(training, options.start, progress=True)
     old, new = (score(test, list(map(by_heuristic(test, one), test.sweeps)), True) for one in (options.start, table))
-    write_text(options.out, table.to_toml())
+    write_text(options.out, sealed(table.to_toml(), *_SEEDS_SEAL))
     names = (options.start, f"{options.out}, on held-out problems")
     print(Comparison(test, names, old, new).text())

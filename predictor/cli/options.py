@@ -2,15 +2,12 @@
 
 import argparse
 import logging
-import os
 from dataclasses import MISSING, fields
-from pathlib import Path
 from typing import Any
 
 from ..columns import COLUMN_TYPES, with_axes_joined
 from ..device import Device, get_device
 from ..errors import InputError
-from ..files import STDIN, require_writable
 from ..kernels import BUILT_IN
 from ..kernels.hipblaslt.problem_type import SCALES
 from ..problem import DIRECTIONS, Conv2d, Gemm, Problem
@@ -18,7 +15,6 @@ from ..seeds.table import table_names
 
 log = logging.getLogger(__name__)
 SHIPPED = "shipped"  # in the place of a model's file
-_INPUT_OPTIONS = ("shapes", "device", "model", "base", "heuristic", "start", "library")  # those that may name a file
 _METAVARS = {"direction": "|".join(DIRECTIONS)}
 
 
@@ -105,19 +101,3 @@ def announce_device(name: str) -> Device:
     if device.name != name:
         log.info("device: %s is taken as %s", name, device)
     return device
-
-
-def check_out(options: argparse.Namespace) -> None:
-    """Before any work: what --out names can be written, and is none of the command's inputs."""
-    if "out" not in options:
-        return
-    given = [*getattr(options, "datasets", ()), *getattr(options, "files", ())]
-    given += filter(None, (getattr(options, name, None) for name in _INPUT_OPTIONS))
-    inputs = [Path("/dev/stdin" if name == STDIN else name) for name in given]
-    for out in [Path(options.out, name) for name in getattr(options, "out_files", [""])]:
-        require_writable(out)
-        for path in inputs if out.is_file() else ():
-            # No importer reads Parquet, so a dataset may be written again into the folder that it came from.
-            is_inside = os.path.isdir(path) and out.suffix != ".parquet" and path.resolve() in out.resolve().parents
-            if is_inside or (os.path.exists(path) and out.samefile(path)):
-                raise InputError(f"--out would overwrite {out}, which is one of the inputs: name a new file")

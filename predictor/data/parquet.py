@@ -15,16 +15,29 @@ _LABEL = b"tile-predictor crc32 "
 _UNSET = b"00000000"  # what stands after the label while the checksum is computed
 
 
-def write_parquet(table: pa.Table, path: PathLike) -> None:
+def write_parquet(table: pa.Table, path: PathLike, made_by: str = "") -> None:
+    """`made_by` stands for a command that can make the file again."""
     stream = pa.BufferOutputStream()
     with pq.ParquetWriter(stream, table.schema, compression="zstd") as writer:
         writer.write_table(table)
         # In the footer and not the schema, so that it does not follow the rows into a file that a user derives.
-        writer.add_key_value_metadata({"checksum": _LABEL + _UNSET})
+        writer.add_key_value_metadata({"made_by": made_by, "checksum": _LABEL + _UNSET})
     content = stream.getvalue().to_pybytes()
     head, _, tail = content.rpartition(_LABEL + _UNSET)
     with replacing(path) as scratch:
         scratch.write_bytes(head + _LABEL + b"%08x" % crc32(content) + tail)
+
+
+def stated_checksum(path: PathLike) -> str:
+    return footer_value(path, "checksum")[-len(_UNSET) :]
+
+
+def footer_value(path: PathLike, key: str) -> str:
+    """Without reading the rows. It is empty for a file that lacks the key, or is no Parquet."""
+    try:
+        return (pq.read_metadata(path).metadata or {}).get(key.encode(), b"").decode()
+    except (pa.ArrowException, ValueError, OSError):
+        return ""
 
 
 def read_parquet(source: Source) -> pa.Table:

@@ -1,6 +1,8 @@
 """Adding timings to a dataset as they come, from any number of processes."""
 
 import atexit
+import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +23,8 @@ from .storage import load_dataset, save_dataset
 # Folding rewrites the whole file, so the next fold waits this many times as long as the last one took.
 FOLD_PAUSE = 20
 
+log = logging.getLogger(__name__)
+
 
 class Recorder:
     """Each entry is on disk when `add` returns, in the dataset or in its journal. A kill loses nothing."""
@@ -30,27 +34,27 @@ class Recorder:
         self._next_fold = 0.0  # at once, which refuses a file of other data before anything is written
 
     def add(self, entry: Entry) -> None:
-        if time.monotonic() >= self._next_fold:
-            self.fold(entry)
-        else:
-            with self._lock():
+        with self._lock():
+            if time.monotonic() < self._next_fold and self.path.exists():
                 write_entry(self.path, entry)
+                return
+        self.fold(entry)
 
     def fold(self, *new: Entry) -> Dataset | None:
-        """Move the journal into the dataset, and return that. A timing that arrives twice is merged with itself."""
+        """Move the journal into the dataset, and return that."""
         with self._lock():
-            start, waiting = time.monotonic(), entry_paths(self.path)
-            dataset = load_dataset(self.path) if self.path.exists() else None
-            entries = [*new] if dataset else [*read_entries(self.path), *new]  # a loaded dataset has its journal
-            if any(one.metadata != self.metadata for one in ([dataset] if dataset else entries)):
+            start, waiting = time.monotonic(), read_entries(self.path)
+            dataset = load_dataset(self.path) if self.path.exists() else None  # with its journal
+            if any(one.metadata != self.metadata for one in ([dataset] if dataset else new)):
                 raise InputError(
                     f"{self.path} holds other data (another kernel, compiler or kind of sweep): name a new file"
                 )
+            self._set_aside([path for path in entry_paths(self.path) if path not in waiting])
             if waiting or new:
                 builder = DatasetBuilder()
                 if dataset:
                     builder.add_dataset(dataset)
-                for entry in entries:
+                for entry in new:
                     entry.add_to(builder)
                 save_dataset(dataset := builder.build(self.metadata), self.path)
             for path in waiting:
@@ -60,8 +64,18 @@ class Recorder:
             self._next_fold = time.monotonic() + FOLD_PAUSE * (time.monotonic() - start)
             return dataset
 
+    def _set_aside(self, strays: list[Path]) -> None:
+        """Entries of a dataset that is gone. It may only have been moved, so they are not deleted."""
+        if strays:
+            folder = journal_of(self.path).with_suffix(".old-journal")
+            folder.mkdir(exist_ok=True)
+            for path in strays:
+                shutil.move(path, folder)
+            log.warning("%s: timings of an earlier file of this name were moved to %s", self.path, folder)
+
     def _lock(self) -> FileLock:
-        return FileLock(self.path.with_name(f".{self.path.name}.lock"))
+        file = self.path.resolve()  # another process may name it by a link
+        return FileLock(file.with_name(f".{file.name}.lock"))
 
 
 class LiveRecorder:

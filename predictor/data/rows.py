@@ -18,6 +18,7 @@ from .delimited import squeezed
 from .headers import adopt, note_ignored, problem_kind, understand
 from .spellings import HARMLESS, OF_MEASUREMENTS, OF_PROBLEMS, microseconds_in
 from .table import Table, boolean, column_name, integer, make_problem
+from .verdicts import failed_rows, is_verdict
 
 OPTIONAL = ("device", "workload", "vendor_time_us", "baseline_time_us", "origin", "skipped", "launches", "peers_timed")
 _TRUTH = {"true": 1, "false": 0}
@@ -38,7 +39,8 @@ def understand_measurements(
     taken = [*map(column_name, knobs or ()), *FIELDS, "time_us", *OPTIONAL]
     adopt(table, OF_MEASUREMENTS, taken)
     _adopt_time(table, taken)
-    others = understand(table, problem_kind(table), taken)
+    verdicts = [column for column in table.frame if column not in taken and is_verdict(column)]
+    others = understand(table, problem_kind(table), [*taken, *verdicts])
     for column in others:
         if squeezed(column) in _OF_THE_GPU and len(table.values(column)) > 1 and "device" not in table.frame:
             raise InputError(
@@ -51,7 +53,18 @@ def understand_measurements(
         log.info("%s: knobs: %s", table.source.path, ", ".join(knobs) or "none")
     ignored = [column for column in others if column not in map(column_name, knobs)]
     note_ignored(table, ignored)
+    _void_failed(table, failed_rows(table, [*verdicts, *ignored]))
     return list(knobs), [column for column in ignored if column in unknown]
+
+
+def _void_failed(table: Table, failed: np.ndarray) -> None:
+    """Without times every row is a winner, so there a failed row goes."""
+    if failed.any() and "time_us" in table.frame:
+        table.frame = table.frame.assign(time_us=np.where(failed, nan, table.decimals("time_us")))
+    elif failed.all():
+        raise InputError(f"{table.source.path}: every row is of a config that failed")
+    elif failed.any():
+        table.frame = table.frame[~failed]
 
 
 def _adopt_time(table: Table, taken: Sequence[str]) -> None:

@@ -84,7 +84,7 @@ def _load(
         rows = add_rows(builder, table, metadata, its_knobs, _device_finder(table, given, devices))
         for column in unknown:
             repeats.check(table, rows, column)
-        for entry in waiting:
+        for entry in waiting.values():
             if entry.metadata != metadata:
                 raise InputError(f"{journal_of(path)} holds timings of another dataset than {path}: move it away")
             entry.add_to(builder)
@@ -142,7 +142,7 @@ def _device_finder(table: Table, given: Device | None, described: dict[str, Devi
     return device_of
 
 
-def save_dataset(dataset: Dataset, path: PathLike) -> None:
+def save_dataset(dataset: Dataset, path: PathLike, made_by: str = "") -> None:
     frame, reserved = dataset.to_frame(), set(_COLUMNS) - set(_ONLY_IF_NEEDED)
     names = [column_name(column) for column in frame.columns]
     taken = reserved | {name for name in _ONLY_IF_NEEDED if names.count(name) > 1}
@@ -158,7 +158,7 @@ def save_dataset(dataset: Dataset, path: PathLike) -> None:
     }
     # With one thread, since a recording is also saved at exit, when none can start.
     table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
-    write_parquet(table.replace_schema_metadata({_METADATA_KEY: json.dumps(metadata)}), path)
+    write_parquet(table.replace_schema_metadata({_METADATA_KEY: json.dumps(metadata)}), path, made_by)
 
 
 def bundled_datasets(kernel: str | None = None) -> list[Path]:

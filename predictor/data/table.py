@@ -22,7 +22,7 @@ T = TypeVar("T")
 PROBLEM_COLUMNS = list(COLUMN_TYPES)
 # A failure is named before any number but its code: "CUDA error 700", "700: Error". After a number, as in
 # "14.2 (error 0.1)", the same words may be a remark on a real time.
-_FAILURE = (
+FAILURE = (
     r"(?:\d+:)?\D*(?:error|exception|fail|\boom\b|out.?of.?(?:memory|resource)|exceed|timed?.?out"
     r"|crash|killed|abort|invalid|illegal|skip)"
 )
@@ -74,7 +74,7 @@ class Table:
         if pd.api.types.is_numeric_dtype(cells):
             return cells.to_numpy(np.float64, na_value=np.nan)
         text = cells.astype("string").str.lower()
-        text = text.where(text.str.contains(r"\d", na=False) & ~text.str.match(_FAILURE, na=False))
+        text = text.where(text.str.contains(r"\d", na=False) & ~text.str.match(FAILURE, na=False))
         commas = text[text.str.fullmatch(r"[+-]?\d+,\d+(e[+-]?\d+)?", na=False)]
         could_be_thousands = commas.str.fullmatch(r"[1-9]\d{0,2},\d{3}").all()
         if not could_be_thousands and not text.str.contains(".", regex=False, na=False).any():

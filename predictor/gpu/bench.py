@@ -1,14 +1,14 @@
 """Timing our kernels on the GPU at hand: compiled in parallel, checked, and launched on a cold L2."""
 
 import multiprocessing
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from functools import cache, cached_property, partial
 from math import nan
 from typing import Any
 
+import joblib
 import numpy as np
 import torch
 import triton
@@ -24,13 +24,14 @@ from ..kernels.inductor import Inductor
 from ..problem import Gemm, Problem
 from . import kernels, vendor
 from .launch import Launch, element_counts, launch_of, require_runnable
-from .runtime import COMPILER, REFUSALS, TORCH_DTYPES, device_of
+from .runtime import COMPILER, TORCH_DTYPES, device_of, is_the_configs_fault
 from .templates import Variant
 
 RING_BYTES = 256 * 2**20
 TOLERANCE = 0.01  # relative to the norm; rounding the output to bf16 alone gives 0.002
 EMPTY_INTERVALS = 8
 SCRATCH_BYTES = 2**20  # where the programs of Inductor's TMA templates build their descriptors
+MAX_COMPILERS = 24  # each holds a context of about 0.5 GiB on the GPU
 NS_PER_TICK = 10 if torch.version.hip else 1
 
 Step = Callable[[], Any]
@@ -152,6 +153,11 @@ def _fill_cache(index: int, *what: Any) -> None:
     _compile(*what)
 
 
+def compiler_count() -> int:
+    """One core is left for the timing. Unlike `os.cpu_count`, joblib heeds a container's quota and the affinity."""
+    return max(1, min(joblib.cpu_count() - 1, MAX_COMPILERS))
+
+
 def _binaries(job: Job) -> list[tuple[Any, ...]]:
     """What tells compiled kernels apart. Configs that differ only in how often they split K share one."""
     problem, gemm = job.problem, job.problem.as_gemm
@@ -177,7 +183,7 @@ class GpuBench:
             raise InputError("PyTorch finds no GPU to collect on")
         self._index = torch.cuda.current_device()
         self.device = device or device_of(torch.device("cuda", self._index))
-        self._pool = ProcessPoolExecutor(max(1, (os.cpu_count() or 1) - 1), multiprocessing.get_context("spawn"))
+        self._pool = ProcessPoolExecutor(compiler_count(), multiprocessing.get_context("spawn"))
         self._scratch = torch.empty(SCRATCH_BYTES, dtype=torch.uint8, device="cuda")
         self._compiling: dict[tuple[Any, ...], Future[None]] = {}
         self._checked: dict[tuple[Any, ...], Any] = {}  # None: refused by the compiler, or wrong
@@ -195,15 +201,16 @@ class GpuBench:
     def timer(self, job: Job) -> "GpuTimer":
         self.prepare(job)
         triton.set_allocator(lambda *_: self._scratch)  # for each thread apart
+        # The vendor's time must be that of the problem's precision. The collector has its process to itself.
+        torch.backends.cuda.matmul.fp32_precision = "tf32" if job.problem.dtype == "tf32" else "ieee"
         if torch.cuda.memory_reserved() > torch.cuda.get_device_properties(self._index).total_memory / 3:
             torch.cuda.empty_cache()  # of graphs that are gone. A capture that runs short cannot do this
         timer, binaries = GpuTimer(job, self.device), _binaries(job)
         for index, binary in enumerate(binaries):
             if binary not in self._checked:
-                error = self._compiling[binary].exception()
-                if isinstance(error, BrokenExecutor):
-                    raise error
-                is_right = error is None and timer.is_right(index)
+                # Whatever a compiler process died of, this one compiles again, and so tells a refusal from a mishap.
+                wait([self._compiling[binary]])
+                is_right = timer.is_right(index)
                 self._checked[binary] = _compile(*job[:2], job.configs[index], self.device) if is_right else None
         timer.load([self._checked[binary] for binary in binaries])
         return timer
@@ -227,8 +234,10 @@ class GpuTimer:
         out.fill_(nan if out.is_floating_point() else torch.iinfo(out.dtype).min)  # so that one unwritten element shows
         try:
             self._launches[index](a, b, out)
-        except REFUSALS:
-            return False
+        except Exception as error:
+            if is_the_configs_fault(error):
+                return False
+            raise
         return bool((out.float() - expected).norm() < TOLERANCE * expected.norm())
 
     def load(self, compiled: Sequence[Any]) -> None:

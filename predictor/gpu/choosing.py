@@ -36,6 +36,10 @@ ALL = 100_000  # as a number of picks
 # the formula says this many times the device's limit, until a refusal tells us better. Those past it are tried last.
 SHARED_MEMORY_SLACK = 2
 LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
+NEEDS_CONSTRAINTS = (
+    "autotune cannot tell for which tiles a kernel is right. Pass its list as configs=, or its constraints as accept=. "
+    "For a kernel that is right for any tile, that is accept=lambda meta, args: True"
+)
 
 Pairs = list[tuple[triton.Config, Config]]  # each of a user's configs, and the same in our terms
 
@@ -179,11 +183,8 @@ class Chooser:
 
     def proposals(self, call: Call) -> Iterator[triton.Config]:
         """For a kernel without a list: every config within the limits, best first, with each setting of its knobs."""
-        if self.options.accept is None:
-            self.say(
-                "with neither configs= nor accept=, any tile may be chosen. "
-                "Results are wrong if the kernel constrains its tile"
-            )
+        if self.options.accept is None:  # its list was emptied after it was decorated
+            raise InputError(f"{self.name}: {NEEDS_CONSTRAINTS}")
         for pick in self._picks(call.reading.problem, call.device, call.kernel, None):
             if any(call.fixed.get(name, side) != side for name, side in zip(self.names.tile, pick.tile)):
                 continue

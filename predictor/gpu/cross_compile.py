@@ -46,7 +46,9 @@ def compiled_for(problem: Problem, config: Config, device: Device, kernel: str, 
     try:
         return triton.compile(source, GPUTarget(backend, arch, device.subgroup_size), launch.options)
     except (triton.TritonError, RuntimeError, AssertionError) as error:
-        raise InputError(f"Triton refused {config}: {str(error).strip().splitlines()[-1]}") from None
+        lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith("Repro command")]
+        cause = next((line for line in lines if re.match(r"ptxas.*(fatal|error) +:", line)), lines[-1])
+        raise InputError(f"Triton refused {config}: {cause}") from None
 
 
 def usage(problem: Problem, config: Config, device: Device, kernel: str = "triton", with_bias: bool = False) -> Usage:

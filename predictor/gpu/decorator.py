@@ -2,16 +2,15 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
 from typing import Any
 
 import triton
 
 from ..device import DeviceLike
-from ..errors import InputError
+from ..errors import InputError, require_type
 from ..files import PathLike
 from ..model.file import ModelLike
-from .choosing import Chooser, NotAGemm
+from .choosing import NEEDS_CONSTRAINTS, Chooser, NotAGemm
 from .options import Accept, Options, Shape
 from .timing import with_quantiles
 from .tuned import Tuned
@@ -19,19 +18,6 @@ from .tuned import Tuned
 log = logging.getLogger(__name__)
 
 
-def _or_shape_and_tile_first(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`autotune(("M", "N", "K"), ("BM", "BN", "BK"))` is a released form. No list of configs holds text."""
-
-    @wraps(function)
-    def either_form(*args: Any, **kwargs: Any) -> Any:
-        if 1 <= len(args) <= 2 and isinstance(args[0], Sequence) and any(isinstance(one, str) for one in args[0]):
-            return function(**dict(zip(("shape", "tile"), args)), **kwargs)
-        return function(*args, **kwargs)
-
-    return either_form
-
-
-@_or_shape_and_tile_first
 def autotune(
     configs: Sequence[triton.Config] | None = None,
     key: Sequence[str] | None = None,
@@ -67,12 +53,17 @@ def autotune(
     The arguments before the star are Triton's. `Options` describes the others, and docs/own-kernel.md all of it.
     """
     options = Options(shape, tile, accept, knobs or {}, top_k, model, max_configs, record, trans_a, trans_b, device)
+    if configs is None and accept is None:
+        raise InputError(NEEDS_CONSTRAINTS)
+    configs = configs if configs is None or isinstance(configs, list) else list(configs)
+    for config in configs or ():
+        require_type("each of configs", config, triton.Config, "a triton.Config")
     if configs is not None and knobs:
         raise InputError("give configs or knobs, not both: configs hold their own knobs")
     if configs is None and prune_configs_by:
         raise InputError("prune_configs_by needs configs to prune: without a list, state the constraints in accept")
     as_triton = triton.autotune(
-        configs if configs is None or isinstance(configs, list) else list(configs),
+        configs,
         key or [],
         prune_configs_by,
         reset_to_zero,
@@ -93,7 +84,7 @@ def autotune(
         try:
             return Tuned(stock, Chooser(stock, options, has_key=key is not None))
         except NotAGemm as error:
-            if configs is None or accept is not None:
+            if accept is not None:
                 raise InputError(f"{stock.base_fn.__name__}: {error}") from None
             log.warning("%s: triton.autotune tunes it, since %s", stock.base_fn.__name__, error)
             return stock

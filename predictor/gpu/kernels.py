@@ -2,7 +2,9 @@
 
 Operands are contiguous and row-major. With SPLIT, program axis 1 takes one slice of the reduction and writes 32-bit
 partial sums, which `sum_slices` then adds up. A bias of None compiles to nothing. PRECISION is "ieee" or "tf32", and
-matters only to float32 operands. Only constants are annotated, because Triton compiles annotations.
+matters only to float32 operands. RUN is how many fp8 products Hopper's matrix unit may sum in its short accumulator
+before they go into float32; None lets it sum them all. Only constants are annotated, because Triton compiles
+annotations.
 """
 
 import triton
@@ -60,6 +62,7 @@ def gemm(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    RUN: tl.constexpr,
 ):
     """out[batch, M, N] = a @ b. TRANS_A: a is stored [K, M]. TRANS_B: b is stored [N, K]."""
     tile_m, tile_n = tile_position(M, N, BLOCK_M, BLOCK_N)
@@ -85,7 +88,7 @@ def gemm(
         live = lanes < K - step * BLOCK_K
         lhs = tl.load(a, mask=live[None, :], other=0.0)
         rhs = tl.load(b, mask=live[:, None], other=0.0)
-        acc = tl.dot(lhs, rhs, acc, input_precision=PRECISION, out_dtype=acc.dtype)
+        acc = tl.dot(lhs, rhs, acc, input_precision=PRECISION, max_num_imprecise_acc=RUN, out_dtype=acc.dtype)
         a += a_step
         b += b_step
     store_tile(out, bias, acc, rows, cols, M, N)
@@ -115,6 +118,7 @@ def conv2d(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    RUN: tl.constexpr,
 ):
     """Forward implicit GEMM: x[batch, H, W, C], w[N, R, S, C], out[batch, P, Q, N]; M = batch*P*Q."""
     tile_m, tile_n = tile_position(M, N, BLOCK_M, BLOCK_N)
@@ -138,7 +142,7 @@ def conv2d(
         live = lanes < C - channel
         lhs = tl.load(x + ((down * W + across) * C + channel), mask=inside[:, None] & live[None, :], other=0.0)
         rhs = tl.load(w + (tap * C + channel), mask=live[:, None], other=0.0)
-        acc = tl.dot(lhs, rhs, acc, input_precision=PRECISION, out_dtype=acc.dtype)
+        acc = tl.dot(lhs, rhs, acc, input_precision=PRECISION, max_num_imprecise_acc=RUN, out_dtype=acc.dtype)
     store_tile(out, bias, acc, rows, cols, M, N)
 
 
@@ -152,3 +156,12 @@ def sum_slices(partial, out, bias, size, N, SLICES: tl.constexpr):
     if bias is not None:
         total += tl.load(bias + at % N).to(total.dtype)
     tl.store(out + at, total.to(out.dtype.element_ty), mask=at < size)
+
+
+@triton.jit
+def round_to_tf32(values, rounded, size):
+    """To the nearest. `tl.dot` would just drop the last 13 bits, which makes every product a little too small."""
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    value = tl.load(values + at, mask=at < size)
+    bits = (value.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    tl.store(rounded + at, tl.where(value == value, bits.to(tl.float32, bitcast=True), value), mask=at < size)

@@ -8,6 +8,7 @@ import torch
 from triton.runtime.jit import MockTensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from .. import dtypes
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
@@ -41,6 +42,13 @@ def require_runnable(problem: Problem, split_k: int = 1) -> None:
         raise InputError(f"{problem}: the kernel takes NHWC convs with one group")
 
 
+def rounded_to_tf32(operand: torch.Tensor) -> torch.Tensor:
+    """A copy of a dense float32 tensor, in the same layout."""
+    rounded = torch.empty_like(operand)
+    kernels.round_to_tf32[ceil_div(operand.numel(), 1024),](operand, rounded, operand.numel())
+    return rounded
+
+
 class Launch:
     """A kernel's first parameters are the two operands, the output and the bias. `arguments` are the rest."""
 
@@ -48,7 +56,9 @@ class Launch:
     grid: tuple[int, int, int]
     arguments: tuple[Any, ...]
 
-    def __init__(self, problem: Problem, config: Config) -> None:
+    def __init__(self, problem: Problem, config: Config, fast_accum: bool = True) -> None:
+        """`fast_accum` keeps all the sums of fp8 in the matrix unit, as in the bundled timings. It loses bits."""
+        self._run_length = None if fast_accum or dtypes.family(problem.dtype) != "fp8" else min(config.block_k, 128)
         batch, m, n, _ = problem.bmnk
         self.split_k, self.outputs = config.split_k, batch * m * n
         self.partial_dtype = torch.int32 if problem.dtype == "i8" else torch.float32
@@ -80,11 +90,11 @@ class Launch:
 
 
 class ClassicLaunch(Launch):
-    def __init__(self, problem: Problem, config: Config) -> None:
-        super().__init__(problem, config)
+    def __init__(self, problem: Problem, config: Config, fast_accum: bool = True) -> None:
+        super().__init__(problem, config, fast_accum)
         p, (batch, m, n, k) = problem, problem.bmnk
         self.grid = (ceil_div(m, config.block_m) * ceil_div(n, config.block_n), config.split_k, batch)
-        constants = ("tf32" if p.dtype == "tf32" else "ieee", config.split_k > 1, *config.tile)
+        constants = ("tf32" if p.dtype == "tf32" else "ieee", config.split_k > 1, *config.tile, self._run_length)
         if isinstance(p, Gemm):
             self.kernel = kernels.gemm
             self.arguments = (m, n, k, m if p.trans_a else k, p.trans_a, p.trans_b, *constants)
@@ -112,8 +122,8 @@ class _View(NamedTuple):
 
 
 class TmaLaunch(Launch):
-    def __init__(self, problem: Problem, config: Config, device: Device) -> None:
-        super().__init__(problem, config)
+    def __init__(self, problem: Problem, config: Config, device: Device, fast_accum: bool = True) -> None:
+        super().__init__(problem, config, fast_accum)
         gemm, programs_per_unit = problem.as_gemm, config.knobs.get("persistent", 0)
         self._halves = bool(config.knobs.get("halves"))
         if isinstance(problem, Conv2d) and described_as(problem) == "patches":
@@ -123,7 +133,7 @@ class TmaLaunch(Launch):
         tiles = tiles_m * ceil_div(gemm.n, config.block_n) * gemm.batch * config.split_k
         steps = ceil_div(gemm.taps * ceil_div(gemm.channels, config.block_k), config.split_k)
         self.grid = (min(tiles, programs_per_unit * device.units or tiles), 1, 1)
-        self.arguments = (tiles, steps, *arguments, programs_per_unit > 0, self._halves)
+        self.arguments = (tiles, steps, *arguments, programs_per_unit > 0, self._halves, self._run_length)
 
     def wrap(self, a: Any, b: Any, out: Any) -> tuple[Any, Any, Any]:
         return _Descriptor(a, *self._a), _Descriptor(b, *self._b), _Descriptor(out, *self._out)
@@ -176,8 +186,10 @@ class TemplateLaunch(Launch):
         return a, b, out, MockTensor(torch.float32) if isinstance(a, MockTensor) else vendor.one(a.device)
 
 
-def launch_of(kernel: str, problem: Problem, config: Config, device: Device) -> Launch:
+def launch_of(kernel: str, problem: Problem, config: Config, device: Device, fast_accum: bool = True) -> Launch:
     """`kernel` is one of `kernels.LAUNCHABLE`."""
     if kernel == Inductor.name:
         return TemplateLaunch(problem, config, device)
-    return TmaLaunch(problem, config, device) if kernel == Tma.name else ClassicLaunch(problem, config)
+    if kernel == Tma.name:
+        return TmaLaunch(problem, config, device, fast_accum)
+    return ClassicLaunch(problem, config, fast_accum)

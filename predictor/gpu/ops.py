@@ -77,7 +77,9 @@ def conv2d(
 
 
 def _run_matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, tf32: bool, choice: Choice) -> Tensor:
-    plan = plan_matmul(a.shape, a.stride(), b.shape, b.stride(), (a.dtype, a.device), (b.dtype, b.device), tf32, choice)
+    kinds = (a.dtype, a.device), (b.dtype, b.device)
+    vendor_rounds = a.dtype == torch.float32 and vendor.matmul_precision(a.device) == "tf32"
+    plan = plan_matmul(a.shape, a.stride(), b.shape, b.stride(), *kinds, tf32, vendor_rounds, choice)
     return plan.run(a, b, bias, out)
 
 
@@ -215,6 +217,29 @@ def _conv2d_gradient_op(
 @_conv2d_gradient_op.register_fake
 def _empty_gradient(grad: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Tensor:
     return torch.empty_like(weight if options[-1] else x, memory_format=torch.channels_last)
+
+
+def _save_gradients_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    *ctx.options, ctx.of_weight = inputs[3:]
+
+
+def _second_derivatives(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+    """A gradient is linear in `grad` and in the other operand, and does not depend on the operand that it is of.
+
+    So its own gradients are the conv and the other gradient, with `outer` in the place of that operand.
+    """
+    grad, x, weight = ctx.saved_tensors
+    x, weight = (x, outer) if ctx.of_weight else (outer, weight)
+    of_grad = _conv2d_op(x, weight, None, *ctx.options, "vendor", 0) if ctx.needs_input_grad[0] else None
+    of_other = None
+    if ctx.needs_input_grad[1 if ctx.of_weight else 2]:
+        of_other = _conv2d_gradient_op(grad, x, weight, *ctx.options, not ctx.of_weight)
+    of_operands = (of_other, None) if ctx.of_weight else (None, of_other)
+    return of_grad, *of_operands, *[None] * (len(ctx.options) + 1)
+
+
+_conv2d_gradient_op.register_autograd(_second_derivatives, setup_context=_save_gradients_inputs)
 
 
 def _conv2d_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -18,7 +18,7 @@ from ..model.scorer import PODIUM
 from ..problem import Conv2d, Gemm, Problem
 from ..ranking import Prediction, choose_kernel, rank
 from . import vendor
-from .launch import Launch, launch_of, require_runnable
+from .launch import Launch, launch_of, require_runnable, rounded_to_tf32
 from .runtime import REFUSALS, TORCH_DTYPES, device_of, output_dtype
 from .shapes import conv2d_shape, is_transposed, matmul_shape
 
@@ -60,6 +60,7 @@ class Plan:
     launches: Sequence[Launch] = ()  # the next takes over if the compiler refuses one
     prepare_a: Prepare | None = None  # a copy in a layout that our kernels take
     prepare_b: Prepare | None = None
+    rounds_to_tf32: bool = False
 
     @cached_property
     def _out_strides(self) -> tuple[int, ...]:
@@ -93,7 +94,8 @@ class Plan:
             if out is None:
                 out = torch.empty_strided(self.out_shape, self._out_strides, dtype=self.out_dtype, device=a.device)
             try:
-                launches[0](_aligned(a), _aligned(b), out, bias)
+                loadable = rounded_to_tf32 if self.rounds_to_tf32 else _aligned
+                launches[0](loadable(a), loadable(b), out, bias)
                 return out
             except REFUSALS as error:
                 if len(launches) == 1 and self.by_vendor is None:
@@ -103,8 +105,13 @@ class Plan:
         assert self.by_vendor is not None
         return self.by_vendor(a, b, bias).contiguous(memory_format=self.memory_format)
 
-    def choose(self, problem_of: Callable[[], Problem], place: torch.device, choice: Choice) -> "Plan":
-        """`problem_of` raises an InputError for a call that our kernels cannot run."""
+    def choose(
+        self, problem_of: Callable[[], Problem], place: torch.device, choice: Choice, vendor_is_slow: bool = False
+    ) -> "Plan":
+        """`problem_of` raises an InputError for a call that our kernels cannot run.
+
+        `vendor_is_slow` says that PyTorch's settings keep the vendor library from the precision that is asked for.
+        """
         kernel = choice.resolved_kernel()
         if kernel == "vendor" or not prod(self.out_shape):
             return self._left_to_vendor("it was asked for" if kernel == "vendor" else "the result is empty")
@@ -115,13 +122,22 @@ class Plan:
             if kernel in OURS:
                 raise
             return self._left_to_vendor(str(error))
+        if kernel in OURS:
+            self.by_vendor = None
+        elif vendor_is_slow and OURS["triton"].runs(problem.dtype, device):
+            kernel, choice = "triton", choice._replace(model=None)
+        elif problem.dtype == "tf32" and choice.config is None:
+            return self._left_to_vendor("it rounds to tf32 as it loads, where our kernels need a rounded copy")
+        elif dtypes.family(problem.dtype) == "fp8" and choice.config is None:
+            return self._left_to_vendor("our kernels' fp8 was timed with short sums, which can be far off")
+        self.rounds_to_tf32 = problem.dtype == "tf32"
         ranked = partial(rank, problem, device, top=PODIUM, kernel=kernel, model=choice.model)
         picks = ranked(candidates=[choice.config] if choice.config else None, max_configs=choice.max_configs)
         runners = [kernel if kernel in OURS else runner(pick.config) for pick in picks]
         ours = [*runners, "vendor"].index("vendor")
-        self.launches = [launch_of(name, problem, pick.config, device) for name, pick in zip(runners, picks[:ours])]
-        if kernel in OURS:
-            self.by_vendor = None
+        self.launches = [
+            launch_of(name, problem, pick.config, device, fast_accum=False) for name, pick in zip(runners, picks[:ours])
+        ]
         if log.isEnabledFor(logging.INFO):
             who = f"{runners[0]} runs {picks[0].config}" if ours else "the vendor library runs"
             log.info("%s: %s: %s", problem, who, _why(picks[0], kernel, choice, ranked))
@@ -187,8 +203,10 @@ def plan_matmul(
     a_kind: Kind,
     b_kind: Kind,
     tf32: bool,
+    vendor_rounds: bool,
     choice: Choice,
 ) -> Plan:
+    """`vendor_rounds` says whether PyTorch's settings have the vendor library round float32 to tf32."""
     _require_same(a_kind, b_kind)
     shape, (dtype, place), (k, n) = matmul_shape(a_shape, b_shape), a_kind, b_shape[-2:]
     plan = Plan(shape, output_dtype(dtype), torch.contiguous_format, (n,), partial(vendor.matmul, tf32=tf32))
@@ -210,7 +228,7 @@ def plan_matmul(
         layout = {"trans_a": bool(trans_a) and not copies_a, "trans_b": bool(trans_b) and not copies_b}
         return Gemm(m, n, k, dtype=_dtype_name(dtype, tf32), batch=prod(batches), **layout)  # type: ignore[arg-type]
 
-    return plan.choose(problem_of, place, choice)
+    return plan.choose(problem_of, place, choice, vendor_is_slow=dtype == torch.float32 and vendor_rounds != tf32)
 
 
 @lru_cache(maxsize=16384)

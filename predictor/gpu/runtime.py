@@ -2,13 +2,14 @@
 
 import inspect
 import os
+import re
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import torch
 import triton
-from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from ..device import Device, get_device
@@ -17,6 +18,7 @@ from ..errors import InputError
 from ..kernels.triton.estimate import NARROW_INSTRUCTION_RATE
 
 REFUSALS = (OutOfResources, PTXASError, CompileTimeAssertionFailure)  # of one config, where another may work
+_MISHAP = re.compile(r"(?i)error code -(9|15)\b|out of memory|memory allocation|no space left")  # -9: ptxas was killed
 COMPILER = f"triton {triton.__version__}, torch {torch.__version__}"
 TORCH_DTYPES = {
     "bf16": torch.bfloat16,
@@ -30,6 +32,14 @@ TORCH_DTYPES = {
     "fp8_e4m3fnuz": torch.float8_e4m3fnuz,
     "fp8_e5m2fnuz": torch.float8_e5m2fnuz,
 }
+
+
+def is_the_configs_fault(error: BaseException) -> bool:
+    """Whether a compile would fail like this on any machine, and not for want of memory, disk or luck."""
+    if isinstance(error.__cause__, MemoryError | OSError):  # Triton's front end wraps whatever it meets
+        return False
+    is_a_verdict = isinstance(error, (*REFUSALS, CompilationError)) or "PassManager::run failed" in str(error)
+    return is_a_verdict and not _MISHAP.search(str(error))
 
 
 @cache

@@ -59,6 +59,7 @@ def gemm(
     BLOCK_K: tl.constexpr,
     PERSISTENT: tl.constexpr,
     HALVES: tl.constexpr,
+    RUN: tl.constexpr,
 ):
     """out[slice * batch, M, N] = a @ b. TRANS_A: a is stored [K, M]. TRANS_B: b is stored [N, K]."""
     tl.assume(steps > 0)
@@ -73,7 +74,9 @@ def gemm(
         for step in range(steps):
             lhs = load_tile(a, batch, tile_m * BLOCK_M, (first + step) * BLOCK_K, TRANS_A)
             rhs = load_tile(b, batch, (first + step) * BLOCK_K, tile_n * BLOCK_N, TRANS_B)
-            acc = tl.dot(rhs.T if SHORT else lhs, lhs.T if SHORT else rhs, acc, out_dtype=acc.dtype)
+            acc = tl.dot(
+                rhs.T if SHORT else lhs, lhs.T if SHORT else rhs, acc, max_num_imprecise_acc=RUN, out_dtype=acc.dtype
+            )
 
         plane, tile_m, tile_n = band_position(stored, tiles_m, tiles_n)
         row, col, sums = tile_m * BLOCK_M, tile_n * BLOCK_N, acc.T if SHORT else acc
@@ -134,6 +137,7 @@ def conv2d(
     BLOCK_K: tl.constexpr,
     PERSISTENT: tl.constexpr,
     HALVES: tl.constexpr,
+    RUN: tl.constexpr,
 ):
     """Forward: x[batch, H, W, C], w[R * S, N, C], out[slice, batch, P, Q, N].
 
@@ -153,7 +157,9 @@ def conv2d(
             down, across = r * dilation - pad_h, s * dilation - pad_w
             pixels = load_pixels(x, image * IMAGES, top * PATCH_H, left * PATCH_W, down, across, channel, W, STRIDE)
             filters = load_tile(w, r * S + s, tile_n * BLOCK_N, channel, False)
-            acc = tl.dot(filters, pixels.reshape(PIXELS, BLOCK_K).T, acc, out_dtype=acc.dtype)
+            acc = tl.dot(
+                filters, pixels.reshape(PIXELS, BLOCK_K).T, acc, max_num_imprecise_acc=RUN, out_dtype=acc.dtype
+            )
             s = tl.where(s + 1 == S, 0, s + 1)  # counters, since a division in this loop is slow
             r = tl.where(s == 0, tl.where(r + 1 == R, 0, r + 1), r)
             channel += tl.where((s == 0) & (r == 0), BLOCK_K, 0)

@@ -20,6 +20,7 @@ from triton.runtime import Autotuner
 from triton.runtime.autotuner import Heuristics
 
 from ..errors import InputError
+from .autograd_cache import keep_out_of_autograd_cache
 from .choosing import Chooser, NotAGemm, triton_config
 from .hints import hinted
 from .options import Arguments, Meta
@@ -87,6 +88,8 @@ def pruner(stock: Autotuner, chooser: Chooser) -> Callable[..., list[triton.Conf
         return name
 
     def prune(configs: list[triton.Config], named_args: Arguments, **kwargs: Any) -> list[triton.Config]:
+        if not torch.compiler.is_dynamo_compiling():
+            keep_out_of_autograd_cache()
         arguments = {**named_args, **kwargs}
         listed: tuple[Items, ...] = ()
         if has_list():

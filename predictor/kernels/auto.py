@@ -57,6 +57,10 @@ class Auto(Kernel):
         kernel = OURS.get(runner(config))
         return kernel.shared_bytes(signature, config, device) if kernel else device.shared_bytes
 
+    def tensor_memory_tiles(self, signature: Signature, config: Config, device: Device) -> int:
+        kernel = OURS.get(runner(config))
+        return kernel.tensor_memory_tiles(signature, config, device) if kernel else 0
+
     def registers(self, signature: Signature, config: Config, device: Device) -> float:
         kernel = OURS.get(runner(config))
         return kernel.registers(signature, config, device) if kernel else device.max_registers

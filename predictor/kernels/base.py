@@ -56,7 +56,8 @@ class Kernel:
     def checks(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
         """Every hard limit."""
         yield from self.rules(signature, config, device)
-        yield from resource_checks(config, device, self.shared_bytes(signature, config, device))
+        needs = self.shared_bytes(signature, config, device), self.tensor_memory_tiles(signature, config, device)
+        yield from resource_checks(config, device, *needs)
 
     def is_legal(self, signature: Signature, config: Config, device: Device) -> bool:
         return all(check.passed for check in self.checks(signature, config, device))
@@ -67,6 +68,10 @@ class Kernel:
 
     def shared_bytes(self, signature: Signature, config: Config, device: Device) -> int:
         return (config.block_m + config.block_n) * config.block_k * element_bytes(signature)
+
+    def tensor_memory_tiles(self, signature: Signature, config: Config, device: Device) -> int:
+        """How many tiles of accumulators lie in tensor memory. With none, they are in registers."""
+        return 0
 
     def registers(self, signature: Signature, config: Config, device: Device) -> float:
         """An estimate for the features, never a limit."""
@@ -82,6 +87,10 @@ class Kernel:
     def suits(self, facts: Facts, tiles: Tiles) -> Value:
         """A formula for which configs of its space are worth a look on this problem. It is no limit."""
         return tiles.split_k > 0
+
+    def has_matrix_instruction(self, signature: Signature, config: Config, device: Device) -> bool:
+        """False for a tile that the compiler would multiply in vectors, though the device has a matrix unit."""
+        return True
 
     def hopeless(self, facts: Facts, tiles: Tiles, rows: np.ndarray) -> np.ndarray:
         """Which of those rows cannot come near the best of them, so that a sweep only samples them.

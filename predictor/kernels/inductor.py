@@ -96,6 +96,10 @@ class Inductor(Kernel):
         # The template for fp8 has one loop over all tiles, so its pipeline stays full while it stores one.
         return pipeline + min(stored, 2**15) if signature.dtype == "fp8" else max(pipeline, stored)
 
+    def tensor_memory_tiles(self, signature: Signature, config: Config, device: Device) -> int:
+        is_overlapped = bool(config.knobs.get("tma")) and signature.dtype == "fp8"  # as in `shared_bytes`
+        return _CLASSIC.tensor_memory_tiles(signature, config, device) * (1 + is_overlapped)
+
     def registers(self, signature: Signature, config: Config, device: Device) -> float:
         return device.max_registers if config == VENDOR else _CLASSIC.registers(signature, config, device)
 

@@ -14,7 +14,7 @@ from ..problem import FORWARD, Gemm, Problem, Signature
 from ..seeds.table import Heuristic
 from .base import Candidates, Kernel, element_bytes
 from .tiling import Estimate, Facts, Tiles, Tiling, Value
-from .triton import TENSOR_MEMORY_BARRIER_BYTES, contiguous_dims, shape_checks
+from .triton import TENSOR_MEMORY_BARRIER_BYTES, contiguous_dims, shape_checks, sums_in_tensor_memory
 from .triton.estimate import estimate
 
 ROW_BYTES = 16  # every row of a described tensor starts on a multiple of this
@@ -161,6 +161,12 @@ class Tma(Kernel):
         if config.knobs.get("persistent") and stages > 1:
             return pipeline + stages * BARRIER_BYTES + stored + 4 * config.block_n  # the last is for a bias
         return max(pipeline + stages * BARRIER_BYTES, stored)
+
+    def tensor_memory_tiles(self, signature: Signature, config: Config, device: Device) -> int:
+        """A persistent program sums its next tile while it stores one."""
+        is_overlapped = bool(config.knobs.get("persistent")) and (config.num_stages or 1) > 1
+        rows = _instruction_rows(signature, config)
+        return sums_in_tensor_memory(signature, rows, config, device) * (1 + is_overlapped)
 
     def registers(self, signature: Signature, config: Config, device: Device) -> float:
         return accumulators_per_lane(config, device.subgroup_size) + (40 if config.knobs.get("persistent") else 26)

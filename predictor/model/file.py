@@ -83,11 +83,22 @@ def _is_consistent(model: Model) -> bool:
     header = model.header
     return (
         0 < header.shortlist_size < 2**16
+        and _is_finite(model)
         and all(_below(indices, len(model.configs)) for indices in model.candidates.values())
         and all(len(set(indices)) == len(indices) for indices in model.candidates.values())
         and _forest_is_consistent(model.forest, len(header.shortlist_features), len(model.configs))
         and (model.network is None or _network_is_consistent(model.network, len(header.features)))
         and _trees_are_consistent(model.trees, len(header.features))
+    )
+
+
+def _is_finite(model: Model) -> bool:
+    """One NaN would make every score NaN, and the first candidate the pick. A threshold may be infinite."""
+    weights = [model.trees.values, *(model.network or ())[2:], model.header.smallest, model.header.largest]
+    return (
+        all(np.isfinite(np.asarray(array, float)).all() for array in weights)
+        and not any(np.isnan(part.thresholds).any() for part in (model.forest, model.trees))
+        and 0 < model.header.share_of_peak <= 1
     )
 
 

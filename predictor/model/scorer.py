@@ -30,9 +30,13 @@ class OwnCandidates(Candidates):
 
     def __init__(self, model: Model, signature: Signature, device: Device) -> None:
         by_usefulness = np.array(model.candidates[model.closest_signature(signature)], np.intp)
+        kernel, header = get_kernel(model.header.kernel), model.header
+        if header.arch != device.arch or header.winners_only:  # no timing says that vectors are faster here
+            kept = [kernel.has_matrix_instruction(signature, model.configs[index], device) for index in by_usefulness]
+            by_usefulness = by_usefulness[kept]
         order = by_usefulness.argsort()
         offered = [model.configs[index] for index in by_usefulness[order]]
-        super().__init__(get_kernel(model.header.kernel), signature, device, offered, model.header.knobs)
+        super().__init__(kernel, signature, device, offered, header.knobs)
         self.rows = np.arange(len(self.configs))
         self.indices = by_usefulness[order][self.places]  # into the model's configs
         self.most_useful = order[self.places].argsort()  # rows

@@ -142,3 +142,17 @@ def test_the_collector_times_templates_and_aten():
             assert all(1 < time_us < 100 for time_us in result.times_us)
     finally:
         bench.close()
+
+
+@needs_gpu
+@pytest.mark.parametrize(("m", "n", "k"), [(16, 1024, 1024), (128, 770, 770), (64, 3072, 768)])
+def test_with_tf32_the_error_is_the_default_modes(m, n, k, request):
+    torch.set_float32_matmul_precision("high")
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    x, weight = (random(rows, k, dtype=torch.float32).abs() for rows in (m, n))
+    exact = x.double() @ weight.double().T
+    ours, default = (
+        torch.compile(lambda x, weight: (x @ weight.T).relu(), backend=backend)(x, weight)
+        for backend in ("tile_predictor", "inductor")
+    )
+    assert (ours - exact).norm() <= 1.01 * (default - exact).norm()

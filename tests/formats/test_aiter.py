@@ -44,3 +44,24 @@ def test_no_winner_is_rejected(tmp_path, arch, count):
     winners = read_winners([tmp_path], get_device(arch))
     assert len(winners) == count
     assert all(one.passed for winner in winners for one in check(*winner, arch))
+
+
+@pytest.mark.parametrize(
+    ("triton", "gluon", "other_arch"),
+    [
+        ("gemm/gfx950-GEMM", "gemm/gluon/gfx950-GEMM", "gemm/gfx942-GEMM"),
+        ("gfx950/triton/gemm/a8w8/GEMM", "gfx950/gluon/gemm/a8w8/GEMM", "gfx942/triton/gemm/a8w8/GEMM"),
+    ],
+)
+def test_both_layouts_give_only_the_archs_triton_winners(tmp_path, triton, gluon, other_arch):
+    for side, start in ((16, triton), (32, gluon), (64, other_arch)):
+        (path := tmp_path / "configs" / f"{start}-A8W8-N=64-K=512.json").parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps({"M_LEQ_8": META | {"BLOCK_SIZE_M": side}}))
+    assert [config.block_m for _, config in read_winners([tmp_path], get_device("gfx950"))] == [16]
+
+
+@pytest.mark.parametrize("name", ["mi210", "rx7900xtx", "mi455x"])
+def test_a_borrowed_pick_is_no_smaller_than_an_instruction_or_as_thin_as_one(name):
+    for n in (16, 128, 4096):
+        short, long = sorted(predict(Gemm(1, n, 4096, trans_b=True), name).config.tile[:2])
+        assert short >= 16 or (name == "mi210" and short >= 4 and long >= 64)

@@ -173,7 +173,7 @@ def test_nn_linear_exports_the_key_that_hipblaslt_looks_up(cli, rocm, grid_model
 def export(cli, folder, library_path, shapes, options=""):
     """The first line, and the index of each row."""
     (folder / "shapes.csv").write_text("m,n,k,dtype,trans_b\n" + shapes)
-    line = f"export hipblaslt --device gfx1201 --library {{}} --shapes {{}} --out {{}} {options}"
+    line = f"export hipblaslt --force --device gfx1201 --library {{}} --shapes {{}} --out {{}} {options}"
     cli(line, library_path, folder / "shapes.csv", folder / "override.txt")
     version, *lines = (folder / "override.txt").read_text().splitlines()
     return version, [int(row["solution_index"]) for row in csv.DictReader([lines[0], *lines[1::2]])]
@@ -219,7 +219,7 @@ def test_an_import_takes_one_type(cli, variants, tmp_path):
         assert why in cli.stderr
     cli(line + " --scales row", variants, out)
     assert "SCD_SAB, since it is for --scales tensor" in cli.stderr
-    assert "its types are mixed" in cli(line, variants / "gfx1201" / "4.dat", out, status=2)
+    assert "its types are mixed" in cli(line, variants / "gfx1201" / "4.dat", tmp_path / "b.parquet", status=2)
 
 
 def test_a_zlib_file_wins_over_a_plain_one(rocm):
@@ -268,6 +268,7 @@ def test_behind_a_prediction_table_the_stock_pick_is_unknown(cli, tmp_path):
     [
         ("AIGreaterThanEqual", 341, 342),  # 1,024 cubed in bf16 does 341.3 flops for each byte
         ("AILessThanEqual", 342, 341),
+        ("WorkgroupMappingXCCCheck", [4, 8], [4, 38]),
         ("SynchronizerSizeCheck", [16, 16, 5, 5, 4, 2], [16, 16, 5, 5, 5, 2]),
         ("SynchronizerSizeCheck", [16, 16, 5, 5, 5, 1], [16, 16, 5, 5, 5]),
     ],
@@ -275,6 +276,16 @@ def test_behind_a_prediction_table_the_stock_pick_is_unknown(cli, tmp_path):
 def test_predicates(kind, passing, failing):
     solutions = (Solution(1, Config(16, 16, 16), [{"type": kind, "value": value}]) for value in (passing, failing))
     assert [solution.passes(Gemm(1024, 1024, 1024)) for solution in solutions] == [True, False]
+
+
+def test_a_predicate_that_we_do_not_know_never_passes(cli, tmp_path):
+    stored = msgpack.unpackb(library())
+    stored["solutions"][0]["problemPredicate"]["value"].append({"type": "SizeMultiple", "index": 3, "value": 8192})
+    (tmp_path / "rocm").mkdir()
+    (path := tmp_path / "rocm" / "a.dat").write_bytes(msgpack.packb(stored))
+    assert export(cli, tmp_path, path, "20,1000,4096,f16,1", "--git-version a")[1] == [13]
+    with pytest.raises(InputError, match="unknown: it hangs on the predicate SizeMultiple"):
+        predict(Gemm(16, 16, 64, dtype="f16", trans_b=True), "gfx1201", kernel="hipblaslt", heuristic=path)
 
 
 def test_a_logic_files_asserts_and_operand_types_count(tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -9,6 +10,9 @@ from conftest import SHARED, needs_shared
 
 from predictor import Config, Conv2d, Gemm, InputError, check, get_device, predict
 from predictor.data.storage import load_dataset
+from predictor.device import known_devices
+from predictor.driver import Report, device_from
+from predictor.dtypes import BYTES
 from predictor.formats.iree import compiler as iree
 from predictor.formats.iree.spec import instruction_name, lowering, tuning_spec
 from predictor.kernels import get_kernel
@@ -218,6 +222,24 @@ def test_exported_specs_compile_and_take_effect(target, other_seeds, tmp_path):
     assert untouched == deduced(stranger, device)
     assert len(disagreements(problems, ours, [deduced(problem, device) for problem in problems])) > len(problems) * 0.7
     iree.run("iree-compile", problems, *iree.target_flags(target), flag, f"-o={tmp_path / 'module.vmfb'}")
+
+
+@pytest.mark.parametrize("arch", sorted({device.arch for device in known_devices() if device.is_amd}))
+def test_every_arch_compiles_a_spec_for_each_of_its_dtypes(arch, other_seeds, tmp_path):
+    device = get_device(arch)
+    problems = [Gemm(256, 256, 256, dtype=dtype) for dtype in BYTES if KERNEL.runs(dtype, device)]
+    picks = {problem: predict(problem, device, kernel="iree", heuristic=other_seeds).config for problem in problems}
+    (tmp_path / "spec.mlir").write_text(tuning_spec(picks, device))
+    flags = f"--iree-codegen-tuning-spec-path={tmp_path / 'spec.mlir'}", f"-o={tmp_path / 'module.vmfb'}"
+    assert by_compile(problems, arch, flags[0]) == [as_read_back(p, picks[p], device) for p in problems]
+    iree.run("iree-compile", problems, *iree.target_flags(arch), *flags)
+
+
+def test_an_arch_of_no_known_family_gets_no_instruction():
+    problem, stranger = Gemm(256, 256, 256, dtype="f16"), replace(get_device("gfx1100"), arch="gfx1030")
+    with pytest.raises(InputError, match="cannot export for gfx1030"):
+        tuning_spec({problem: predict(problem, stranger, kernel="iree").config}, stranger)
+    assert not device_from(Report("AMD Radeon RX 6900 XT", "gfx1030", 40, 4)).instructions("f16")
 
 
 def test_export_refuses_what_iree_would_drop(cli, tmp_path):

@@ -50,11 +50,11 @@ def test_a_text_database(cli, tmp_path):
     assert [sweep.problem for sweep in dataset.sweeps] == [replace(LAYER, direction=one) for one in DIRECTIONS]
     # Only for backward weights is the split no logarithm.
     assert dataset.configs == [Config(128, 32, 16, 2, None, 8), Config(128, 32, 16, 2, None, knobs={"split_k_fill": 3})]
-    cli(IMPORT + " --direction backward_data", path, out)
+    cli(IMPORT + " --direction backward_data --force", path, out)
     assert "1 problems" in cli.stderr
     path.write_text(text_database()[:-20])
     assert "line 3: cannot read 'wrw," in cli(IMPORT, path, out, status=2)
-    assert "is a find-db" in cli(IMPORT, path.rename(path.with_name("gfx942130.HIP.fdb.txt")), out, status=2)
+    assert "is a find-db" in cli(IMPORT, path.rename(path.with_name("gfx942130.HIP.fdb.txt")), tmp_path / "b", status=2)
 
 
 def test_an_sqlite_database(cli, tmp_path):

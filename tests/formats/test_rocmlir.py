@@ -236,7 +236,7 @@ def exported_keys(cli, folder, shapes, options):
     """What rocMLIR's lookup would hit: every cell before the perfConfig."""
     (folder / "shapes").write_text(shapes)
     cli(f"export rocmlir {options} --shapes {{}} --out {{}}", folder / "shapes", folder / "db.tsv")
-    return {tuple(line.split("\t")[:-1]) for line in (folder / "db.tsv").read_text().splitlines()[1:]}
+    return {tuple(line.split("\t")[:-1]) for line in (folder / "db.tsv").read_text().splitlines() if line[0] != "#"}
 
 
 def test_an_export_hits_the_exact_lookup(cli, tmp_path):

@@ -22,6 +22,10 @@ def as_triton(config, **more):
     return triton.Config(dict(zip(TILE, config.tile)) | more, config.num_warps, config.num_stages)
 
 
+def any_tile(meta, args):
+    return True
+
+
 def meta_tensor(*shape, dtype=torch.bfloat16):
     return torch.empty(shape, dtype=dtype, device="meta")
 
@@ -64,4 +68,5 @@ class Replayed(Logged):
         return self.launched[-1][0]
 
     def decorated(self, **options):
-        return autotune(**{"device": "h200", "do_bench": self.do_bench} | options)(self)
+        constraints = {} if options.get("configs") else {"accept": any_tile}
+        return autotune(**{"device": "h200", "do_bench": self.do_bench} | constraints | options)(self)

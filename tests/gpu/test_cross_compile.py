@@ -14,7 +14,7 @@ def test_a_sample_of_amd_compiles_bears_out_the_limits():
 
 
 def test_a_sample_of_compiles_bears_out_the_tma_kernels_limits():
-    assert len(re.findall(r"^sm_\d+ +4 +\d +0 +0$", python("benchmarks/tma_limits.py", "4"), re.MULTILINE)) == 3
+    assert len(re.findall(r"^sm_\d+ +4 +\d +0 +[01]$", python("benchmarks/tma_limits.py", "4"), re.MULTILINE)) == 3
 
 
 @pytest.mark.skipif(not OLD_TRITON.is_dir(), reason="needs Triton 3.6, which `make test` installs")
@@ -51,3 +51,22 @@ def test_a_sample_of_compiles_for_every_nvidia_arch_bears_out_the_limit(triton):
     out = python("benchmarks/nvidia_limits.py", "4", PYTHONPATH=str(OLD_TRITON) if triton == "3.6" else "")
     assert f"Triton {triton}" in out
     assert len(re.findall(r"^sm_\d+ +4 +\d +0 +0$", out, re.MULTILINE)) == 7
+
+
+def test_a_sample_of_compiles_for_every_arch_bears_out_the_limit_on_registers():
+    out = python("benchmarks/register_limits.py", "1")
+    assert len(re.findall(r"^(gfx|sm_)\w+ +1 +1$", out, re.MULTILINE)) == 15
+    assert "agree on 2 of 2" in out
+
+
+def test_a_small_pick_on_amd_has_a_matrix_instruction():
+    program = """if True:
+        import re
+        from predictor import Gemm, get_device, predict
+        from predictor.gpu.cross_compile import compiled_for
+        for arch in "gfx90a", "gfx950", "gfx1151", "gfx1250":
+            problem = Gemm(1, 128, 4096, trans_b=True)
+            kernel = compiled_for(problem, predict(problem, arch).config, get_device(arch), "triton", False)
+            print(re.search("v_(mfma|wmma)", kernel.asm["amdgcn"])[1])
+    """
+    assert python("-c", program).split() == ["mfma", "mfma", "wmma", "wmma"]

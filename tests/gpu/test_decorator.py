@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT
-from stand_ins import Logged, OutOfResources, Replayed, as_triton, autotune, meta_tensor, mine, triton
+from stand_ins import Logged, OutOfResources, Replayed, any_tile, as_triton, autotune, meta_tensor, mine, triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from predictor import Config, Gemm, InputError, check, get_device, load_dataset, load_model, rank
@@ -36,7 +36,6 @@ def test_it_borrows_without_split_k_and_says_each_thing_once(small, caplog):
     assert [fake.call(kernel, sweep) for sweep in small.sweeps] == [leaders(sweep, 1)[0] for sweep in small.sweeps]
     assert len(fake.launched) == len(small.sweeps)
     assert caplog.text.count("borrows the triton kernel's, without split-K") == 1
-    assert caplog.text.count("Results are wrong if the kernel constrains its tile") == 1
 
 
 def test_a_list_is_ranked_untimed_and_picks_follow_m(small, caplog):
@@ -89,7 +88,7 @@ def test_a_kernel_with_descriptors_borrows_the_tma_model(fn, grid, caplog):
 def test_without_a_list_no_pipeline_of_ours_is_lent(caplog):
     caplog.set_level(logging.INFO)
     fake = Logged(makes_descriptors)
-    kernel = autotune(device="h100")(fake)
+    kernel = autotune(accept=any_tile, device="h100")(fake)
     for k, lender in ((4096, "triton-tma"), (4099, "triton")):  # descriptors cannot run the second
         kernel[(1,)](meta_tensor(8192, k), meta_tensor(2048, k), 8192, 2048, k)
         assert f"borrows the {lender} kernel's" in caplog.messages[-1]

@@ -3,7 +3,7 @@
 import inspect
 
 import pytest
-from stand_ins import TILE, Logged, meta_tensor, mine, triton
+from stand_ins import TILE, Logged, any_tile, meta_tensor, mine, triton
 from triton.runtime import Autotuner
 
 from predictor.gpu import autotune
@@ -105,13 +105,12 @@ def test_an_empty_list_means_one_default_config():
     assert fakes[0].launches == fakes[1].launches
 
 
-def test_the_released_forms():
+def test_unusual_names_are_given_by_keyword():
     def fn(a, b, rows, columns, depth, X, Y, Z): ...
 
-    shape, tile, fakes = ("rows", "columns", "depth"), ("X", "Y", "Z"), [Logged(fn) for _ in range(3)]
-    forms = ((shape, tile), {}), ((list(shape),), {"tile": tile}), ((), {"shape": shape, "tile": tile})
-    for (args, kwargs), fake in zip(forms, fakes):
-        timed = {"top_k": 2, "do_bench": lambda launch: launch() or 1.0, "key": ["rows"], "configs": None}
-        autotune(*args, **kwargs, **timed, device="h100")(fake)[(1,)](*OPERANDS)
-    assert fakes[0].launches == fakes[1].launches == fakes[2].launches
-    assert len(fakes[0].launches) == 3
+    shape, tile, fake = ("rows", "columns", "depth"), ("X", "Y", "Z"), Logged(fn)
+    timed = {"top_k": 2, "do_bench": lambda launch: launch() or 1.0, "key": ["rows"]}
+    autotune(shape=shape, tile=tile, accept=any_tile, **timed, device="h100")(fake)[(1,)](*OPERANDS)
+    assert len(fake.launches) == 3
+    with pytest.raises(ValueError, match=r"each of configs must be a triton\.Config, not str"):
+        autotune(shape, tile)

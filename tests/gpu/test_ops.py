@@ -1,4 +1,5 @@
 import logging
+from functools import partial
 
 import pytest
 from gpu_support import PLACE, assert_close, needs_gpu, random, torch
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from predictor import Config, InputError, load_model
 from predictor.gpu import conv2d, matmul
+from predictor.gpu.launch import rounded_to_tf32
 from predictor.model.finding import shipped_models
 
 F = torch.nn.functional
@@ -148,12 +150,59 @@ def test_float32_keeps_its_precision_whatever_pytorch_allows(kernel, request):
     assert torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.conv.fp32_precision == "tf32"
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", ["auto", "triton", "triton-tma"])
 def test_tf32_is_asked_for(kernel):
     a, b = random(128, 256, dtype=torch.float32), random(96, 256, dtype=torch.float32).T
     out, expected = matmul(a, b, tf32=True, kernel=kernel), a.double() @ b.double()
     assert_close(out, expected, 2e-3)
     assert PLACE == "cpu" or (out - expected).norm() > 1e-5 * expected.norm()
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("setting", ["highest", "high"])
+def test_tf32_rounds_and_does_not_truncate(kernel, setting, request):
+    """On positive operands, truncating is off by 7e-4."""
+    torch.set_float32_matmul_precision(setting)
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    a, b = random(16, 1024, dtype=torch.float32).abs(), random(64, 1024, dtype=torch.float32).abs().T
+    assert_close(matmul(a, b, tf32=True, kernel=kernel), a.double() @ b.double(), 6e-5)
+    x, weight = (random(*shape, dtype=torch.float32).abs() for shape in ((1, 64, 4, 4), (16, 64, 3, 3)))
+    assert_close(conv2d(x, weight, tf32=True, kernel=kernel), F.conv2d(x.double(), weight.double()), 6e-5)
+
+
+def test_rounding_to_tf32_keeps_what_is_not_finite():
+    values = torch.tensor([1 + 2**-11, 1 + 2**-12, -1 - 2**-11, torch.inf, 0], device=PLACE)
+    values.view(torch.int32)[-1] = 0x7FFFFFFF  # the NaN that a GPU makes
+    expected = torch.tensor([1 + 2**-10, 1, -1 - 2**-10, torch.inf, torch.nan], device=PLACE)
+    torch.testing.assert_close(rounded_to_tf32(values), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+@pytest.mark.parametrize("setting", ["highest", "high", "medium"])
+def test_no_call_changes_a_setting_of_the_process(setting, tf32, request, monkeypatch):
+    torch.set_float32_matmul_precision(setting)
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    monkeypatch.setattr(torch._C, "_set_fp32_precision_setter", lambda *_: pytest.fail("a setting was changed"))
+    tolerance, how = 2e-3 if tf32 else 1e-5, {"tf32": tf32, "kernel": "vendor"}
+    inputs = [random(*shape, dtype=torch.float32) for shape in ((128, 64), (64, 96))]
+    assert_same_gradients(lambda *x: matmul(*x, **how), torch.matmul, inputs, tolerance)
+    inputs = [random(*shape, dtype=torch.float32) for shape in ((2, 64, 8, 8), (64, 64, 3, 3))]
+    assert_same_gradients(lambda *x: conv2d(*x, **how), F.conv2d, inputs, tolerance)
+
+
+@pytest.mark.parametrize("options", [{"padding": 1}, {"stride": 2, "groups": 2}, {"dilation": (2, 1)}], ids=str)
+def test_conv2d_has_higher_derivatives(options):
+    shapes = (2, 4, 6, 5), (2, 4 // options.get("groups", 1), 3, 2), (2,)
+    inputs = [random(*shape, dtype=torch.float32) for shape in shapes]
+
+    def penalty(conv):
+        def function(*inputs):
+            gradients = torch.autograd.grad(conv(*inputs, **options).square().sum(), inputs, create_graph=True)
+            return torch.stack([gradient.square().sum() for gradient in gradients])
+
+        return function
+
+    assert_same_gradients(penalty(conv2d), penalty(F.conv2d), inputs, 1e-5)
 
 
 @pytest.mark.parametrize("rows", [5, 48])
@@ -180,6 +229,25 @@ def test_fp8_gives_bf16(kernel, dtype):
         out = matmul(a, b, bias, kernel=kernel)
         assert out.dtype == torch.bfloat16
         assert_close(out, a.double() @ b.double() + bias, 0.01)
+
+
+@needs_gpu
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_fp8_is_summed_in_float32(kernel):
+    """In the short accumulator of Hopper's matrix unit, these sums come out a quarter too small."""
+    a, b = (random(rows, 16384).abs().to(torch.float8_e4m3fn) for rows in (2048, 2064))
+    assert_close(matmul(a, b.T, kernel=kernel), a.double() @ b.double().T, 0.004)
+    x, weight = (random(*shape).abs().to(torch.float8_e4m3fn) for shape in ((8, 1024, 16, 16), (128, 1024, 3, 3)))
+    assert_close(conv2d(x, weight, kernel=kernel), F.conv2d(x.double(), weight.double()), 0.004)
+
+
+@pytest.mark.parametrize("options", [{"padding": (1, 2)}, {"stride": (2, 3), "groups": 2, "dilation": (1, 2)}], ids=str)
+def test_a_convs_gradients_where_pytorch_would_round_them(options, request):
+    for backend in (torch.backends.mkldnn.conv, torch.backends.cudnn.conv):
+        request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
+        backend.fp32_precision = "tf32"
+    inputs = [random(*shape, dtype=torch.float32) for shape in ((2, 8, 9, 8), (6, 8 // options.get("groups", 1), 3, 2))]
+    assert_same_gradients(lambda *x: conv2d(*x, **options), lambda *x: F.conv2d(*x, **options), inputs, 1e-6)
 
 
 CONVS = [

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stand_ins import Logged, meta_tensor, torch, triton
+from stand_ins import Logged, any_tile, meta_tensor, torch, triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from predictor import Config, Gemm, InputError, rank
@@ -66,7 +66,9 @@ def test_what_a_call_sets_itself_is_left_to_it():
     def fn(a, b, M, N, K, BM, BN, BK, num_splits): ...
 
     fake = Logged(fn)
-    autotune(device="h100")(fake)[(1,)](meta_tensor(8, 4096), meta_tensor(4096, 512), 8, 512, 4096, BK=32, num_splits=3)
+    autotune(accept=any_tile, device="h100")(fake)[(1,)](
+        meta_tensor(8, 4096), meta_tensor(4096, 512), 8, 512, 4096, BK=32, num_splits=3
+    )
     assert (fake.launches[0]["BK"], fake.launches[0]["num_splits"]) == (32, 3)
 
 
@@ -107,4 +109,4 @@ def test_a_form_that_triton_lacks_is_never_left_to_its_timing(options):
 
 def test_without_a_list_there_is_nothing_to_fall_back_on():
     with pytest.raises(InputError, match="softmax: it has no tile"):
-        autotune()(Logged(softmax))
+        autotune(accept=any_tile)(Logged(softmax))

@@ -6,6 +6,7 @@ from gpu_support import PLACE, assert_close, needs_gpu, random, torch
 # isort: split
 import triton
 import triton.language as tl
+from stand_ins import any_tile
 
 from benchmarks.user_kernels import STYLES
 from predictor import InputError
@@ -122,14 +123,21 @@ CONSTRAINED = [
 
 
 @pytest.mark.parametrize(("fn", "run", "accept"), CONSTRAINED)
-def test_a_list_or_accept_keeps_a_constrained_kernel_right(fn, run, accept, caplog):
+def test_a_list_or_accept_keeps_a_constrained_kernel_right(fn, run, accept):
     run(autotune(listed(ANY_TILES), ["M"], pruning(accept))(fn))
     run(autotune(listed(ANY_TILES), accept=accept)(fn))
     run(autotune(accept=accept)(fn))
-    assert "wrong" not in caplog.text
     with pytest.raises(AssertionError):
-        run(autotune()(fn))
-    assert "Results are wrong" in caplog.text
+        run(autotune(accept=any_tile)(fn))
+
+
+def test_with_neither_a_list_nor_accept_nothing_runs():
+    with pytest.raises(InputError, match=r"configs=.*accept="):
+        autotune(key=["M"], top_k=3)
+    kernel = autotune(listed(ANY_TILES))(add_product)
+    kernel.configs = []
+    with pytest.raises(InputError, match=r"configs=.*accept="):
+        run_add_product(kernel)
 
 
 def twice(launch, quantiles):
@@ -192,8 +200,8 @@ def test_the_styles_that_people_write(style, options, caplog):
 
 @needs_gpu
 def test_nothing_is_timed_during_a_capture():
-    run_add_product(autotune()(add_product))
-    kernel, graph = autotune(top_k=3)(add_product), torch.cuda.CUDAGraph()
+    run_add_product(autotune(accept=any_tile)(add_product))
+    kernel, graph = autotune(accept=any_tile, top_k=3)(add_product), torch.cuda.CUDAGraph()
     x, w, out, count = random(40, 96), random(96, 64), torch.zeros(40, 64, device=PLACE), torch.zeros(1, device=PLACE)
     with torch.cuda.graph(graph):
         kernel[grid(40, 64)](count, out, x, w, 40, 64, 96)

@@ -10,6 +10,7 @@ import torch.utils._triton
 import triton
 import triton.language as tl
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd import autograd_cache
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.library import triton_op, wrap_triton
@@ -38,6 +39,11 @@ def even(a, b, out, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexp
 @triton.jit
 def product(a, b, out, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     even(a, b, out, M, N, K, BM, BN, BK, False)
+
+
+@triton.jit
+def writes_its_tile(a, b, out, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    tl.store(out, BM)
 
 
 @triton.jit
@@ -160,7 +166,7 @@ def test_heuristics_below_and_above(k):
     assert len(Compiled(lambda x, w: linear(above, x, w), dynamic=False).run(8, k)) == 1
 
 
-@pytest.mark.parametrize("options", [{}, {"configs": None}])
+@pytest.mark.parametrize("options", [{}, {"configs": None, "accept": lambda meta, args: True}])
 def test_a_kernel_that_takes_num_stages_gets_it(options):
     kernel = decorated(staged, **options)
     compiled = Compiled(lambda x, w: linear(kernel, x, w))
@@ -215,6 +221,56 @@ def test_wrap_triton_alone_and_in_an_op():
         x, weight = operands(100)
         for function in (op, wrapped, torch.compile(op, fullgraph=True, dynamic=True)):
             torch.testing.assert_close(function(x, weight), x.float() @ weight.float().T, atol=0.05, rtol=0.01)
+
+
+def test_a_graph_that_picks_inside_an_op_is_kept_out_of_the_autograd_cache():
+    kernel, verdicts = decorated(), []
+
+    @triton_op("tile_predictor_tests::uncached", mutates_args=())
+    def op(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        return linear(wrap_triton(kernel), x, weight)
+
+    def look(graph, _):
+        try:
+            autograd_cache.check_cacheable(graph)
+            verdicts.append("cached")
+        except autograd_cache.BypassAOTAutogradCache as error:
+            verdicts.append(str(error))
+        return lambda *_: (None,)
+
+    for function in (lambda *both: op(*both), lambda x, weight: x @ weight.T):
+        torch.compile(function, backend=look)(*operands(64))
+    assert verdicts == ["its key would not hold the config that tile-predictor picked", "cached"]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+@pytest.mark.parametrize("where", ["forward", "backward"])
+def test_an_op_never_replays_a_config_that_its_list_has_lost(where):
+    kernel = decorated(writes_its_tile)
+
+    @triton_op(f"tile_predictor_tests::tile_in_{where}", mutates_args=())
+    def tile(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        return linear(wrap_triton(kernel), x, weight)
+
+    @torch.library.custom_op(f"tile_predictor_tests::copy_in_{where}", mutates_args=())
+    def copy(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    copy.register_fake(torch.empty_like)
+    copy.register_autograd(lambda _, grad: grad + tile(grad, grad.new_ones(N, K))[0, 0].half() - grad)
+
+    def block_m():
+        torch.compiler.reset()
+        x, weight = operands(64)
+        if where == "forward":
+            return torch.compile(lambda *both: tile(*both))(x, weight)[0, 0].item()
+        torch.compile(lambda x: copy(x))(x.requires_grad_()).sum().backward()
+        return x.grad[0, 0].item()
+
+    for tiles in (TILES[:1], TILES[3:], TILES[:1]):
+        kernel.configs = listed(tiles)
+        assert block_m() == tiles[0][0]
 
 
 def test_a_size_that_depends_on_data():

@@ -101,3 +101,18 @@ def test_illegal_shapes():
 )
 def test_the_least_tile_is_tritons(device, dtype, tile, legal):
     assert all(one.passed for one in check(Gemm(64, 64, 64, dtype=dtype), Config(*tile), device)) == legal
+
+
+@pytest.mark.parametrize(
+    ("device", "config", "kernel", "broken"),
+    [
+        ("b200", Config(256, 256, 64, 8, 3), "triton", []),
+        ("h100", Config(256, 256, 64, 8, 3), "triton", ["registers"]),
+        ("rtx5090", Config(256, 256, 32, 8, 2), "triton", ["registers"]),
+        ("b200", Config(256, 256, 32, 16, 2), "triton", ["registers"]),
+        ("b200", Config(256, 256, 32, 8, 2, knobs={"persistent": 1}), "triton-tma", ["tensor memory"]),
+    ],
+)
+def test_blackwell_keeps_its_sums_in_tensor_memory(device, config, kernel, broken):
+    checks = check(Gemm(4096, 4096, 4096), config, device, kernel=kernel)
+    assert [one.name for one in checks if not one.passed] == broken

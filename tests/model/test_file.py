@@ -71,3 +71,13 @@ def test_a_model_ranks_alike_after_saving_or_pickling(which, model_file, tmp_pat
     model.save(tmp_path / "again.model")
     for again in (tmp_path / "again.model", pickle.loads(pickle.dumps(model))):
         assert rank(problem, "h200", model=again, top=40) == before
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("name", ["trees_values", "network_first", "network_second_biases", "network_last"])
+def test_a_weight_that_is_not_finite_is_refused(name, value, tmp_path):
+    stored = FORMAT_1.with_name("format-4.model")
+    weights = np.load(stored)[name]
+    weights.flat[-1] = value
+    with pytest.raises(InputError, match="damaged"):
+        load_model(rewritten(stored, tmp_path / "bad.model", **{name: weights}))

@@ -62,9 +62,11 @@ def choose_solutions(tables: Sequence[Table], problem: Gemm, device: Device, mod
             if usable := [one for one in held[problem_type].get(pick.config, ()) if one.passes(problem)]:
                 chosen[problem_type] = _winning_nearest(usable, tables, problem)
     if not chosen:
-        raise InputError(f"no solution in the library accepts {problem}")
+        unknown = {name for table in tables for one in table.solutions for name in one.unknown_predicates(problem)}
+        doubt = f", unless by a predicate that we do not know: {', '.join(sorted(unknown))}" if unknown else ""
+        raise InputError(f"no solution in the library accepts {problem}{doubt}")
     for problem_type in (one for one in held if one not in chosen):
-        log.warning("no row for %s as %s: none of that type's solutions accepts it", problem, problem_type)
+        log.warning("no row for %s as %s: none of that type's solutions is known to accept it", problem, problem_type)
     return list(chosen.values())
 
 

@@ -12,7 +12,6 @@ from ...problem import Problem
 from ...seeds.schedule import spread_k
 
 _TYPES = {"fp8_e4m3": "f8E4M3FN", "fp8_e5m2": "f8E5M2", "fp8_e4m3fnuz": "f8E4M3FNUZ", "fp8_e5m2fnuz": "f8E5M2FNUZ"}
-_FAMILIES = {"gfx1100": "WMMAR3", "gfx1200": "WMMAR4", "gfx1201": "WMMAR4", "gfx1250": "WMMA"}
 
 
 def mlir_type(dtype: str) -> str:
@@ -51,6 +50,8 @@ def _why_dropped(problem: Problem, config: Config) -> str | None:
 
 
 def _require_exportable(problem: Problem, config: Config, device: Device) -> None:
+    if device.amd_instructions is None:
+        raise InputError(f"cannot export for {device.arch}: its matrix instructions are not known, if it has any")
     known = instructions(problem.signature.dtype, device, problem.dtype == "bf16")
     for check in Iree().rules(problem.signature, config, device):
         if not check.passed:
@@ -86,7 +87,7 @@ def lowering(problem: Problem, config: Config) -> dict[str, list[int]]:
 def instruction_name(problem: Problem, config: Config, device: Device) -> str:
     mn, k = config.knobs["mma_mn"], config.knobs["mma_k"]
     types = accumulator_type(problem.dtype).upper(), mlir_type(problem.dtype).upper()
-    return f"{_FAMILIES.get(device.arch, 'MFMA')}_{types[0]}_{mn}x{mn}x{k}_{types[1]}"
+    return f"{device.amd_instructions}_{types[0]}_{mn}x{mn}x{k}_{types[1]}"
 
 
 def _matcher(name: str, problem: Problem, config: Config, device: Device) -> str:
@@ -133,7 +134,7 @@ def tuning_spec(picks: Mapping[Problem, Config], device: Device) -> str:
     matchers = "".join(_matcher(f"match_{index}", *pick, device) for index, pick in enumerate(winners.values()))
     routes = ",\n      ".join(f"@match_{index} -> @apply" for index in range(len(winners)))
     return f"""\
-// Made by Tile Predictor for {device.arch}.
+// For {device.arch}.
 module @tile_predictor attributes {{transform.with_named_sequence, iree_codegen.tuning_spec_with_default_entrypoint}} {{
   transform.named_sequence @apply(%op: !transform.any_op {{transform.readonly}},
       %config: !transform.any_param {{transform.readonly}}) {{

@@ -41,7 +41,7 @@ def _read(path: Path, operands: dict[str, Any]) -> list[tuple[Gemm, Config, floa
         )
     table.require([*_COLUMNS, "benchmark_time_us"])
 
-    def candidate(cells: dict[str, Any]) -> tuple[Gemm, Config] | None:
+    def candidate(cells: dict[str, Any]) -> tuple[Gemm, Config, bool] | None:
         integer("gen_id", cells.get("gen_id", 0))  # a row of totals would pass for a candidate but for its label
         m, n, k, tile_m, tile_n, tile_k, across_m, across_n, mn, depth, per_subgroup = (
             integer(column, cells.get(column, "")) for column in _COLUMNS
@@ -52,7 +52,8 @@ def _read(path: Path, operands: dict[str, Any]) -> list[tuple[Gemm, Config, floa
         if not chosen or (compiled and not timed):
             return None  # never tried, which is not the same as failed
         knobs = {"mma_mn": mn, "mma_k": depth, "subgroups_m": across_m, "subgroups_n": across_n}
-        return Gemm(m, n, k, **operands), Config(tile_m, tile_n, tile_k * depth, across_m * across_n, 2, knobs=knobs)
+        config = Config(tile_m, tile_n, tile_k * depth, across_m * across_n, 2, knobs=knobs)
+        return Gemm(m, n, k, **operands), config, compiled
 
     codes, candidates = table.distinct(["gen_id", *_COLUMNS, *_STATUS], candidate)
     baselines = (
@@ -61,7 +62,7 @@ def _read(path: Path, operands: dict[str, Any]) -> list[tuple[Gemm, Config, floa
     baseline_us = next((float(time_us) for time_us in baselines if 0 < time_us < float("inf")), nan)
     table.source.log_notes()
     return [
-        (tried[0], tried[1], time_us, Notes(baseline_time_us=baseline_us))
+        (tried[0], tried[1], time_us if tried[2] else nan, Notes(baseline_time_us=baseline_us))
         for code, time_us in zip(codes, table.decimals("benchmark_time_us"))
         if (tried := candidates[code])
     ]

@@ -97,7 +97,8 @@ def _from_library(path: Path, content: bytes, device: Device) -> list[Table]:
         waves = sizes.get("waveNum") or prod(sizes["workGroup"]) // device.subgroup_size
         stages, split = sizes.get("PrefetchGlobalRead", tokens.get("PGR", 1)), max(sizes["globalSplitU"], 1)
         config = Config(sizes["macroTile"][1], sizes["macroTile"][0], sizes["depthU"], waves, stages, split, knobs)
-        solutions[one["index"]] = Solution(one["index"], config, one["problemPredicate"]["value"])
+        predicates = [predicate | {"device_units": device.units} for predicate in one["problemPredicate"]["value"]]
+        solutions[one["index"]] = Solution(one["index"], config, predicates)
     problem_type = type_in_library(stored[0]["problemType"], device)
     units = int(found[1]) if (found := re.search(r"_CU(\d+)_", path.name)) else None
     tables = []

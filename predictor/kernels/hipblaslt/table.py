@@ -11,15 +11,26 @@ from typing import Any
 from ... import dtypes
 from ...config import Config
 from ...errors import InputError
+from ...limits import is_power_of_two
 from ...problem import Gemm
 from .grid import Grid, Size, blas_size
 from .problem_type import SCALES, ProblemType
 
 KINDS = ("Equality", "Range", "Prediction", "GridBased")  # logic files are tried in this order
+# These read no size. They say which calls a table serves, as its `ProblemType` does.
+_OF_THE_PROBLEM_TYPE = frozenset(
+    {
+        *("TruePred", "OperationIdentifierEqual", "TypesEqual", "HighPrecisionAccumulate", "F32XdlMathOp"),
+        *("KernelLanguageCompatible", "StridedBatched", "GroupedGemm", "Sparse", "SwizzleTensorA", "SwizzleTensorB"),
+        *("Activation", "ActivationComputeType", "ActivationEnumWhiteList", "ActivationNoGuard", "AmaxDCheck"),
+        *("UseBias", "BiasDataTypeWhiteList", "BiasSrcWhiteList", "UseE", "DataTypeE", "UseGradient"),
+        *("UseScaleAB", "UseScaleCD", "UseScaleAlphaVec", "SupportDeviceUserArguments"),
+    }
+)
 
 
 class UnknownPick(InputError):
-    """hipBLASLt would rank solutions at run time, which no lookup can reproduce."""
+    """hipBLASLt would rank solutions at run time, or apply a predicate that we do not know."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +40,21 @@ class Solution:
     predicates: Sequence[dict[str, Any]] = ()
 
     def passes(self, problem: Gemm) -> bool:
-        """The predicates that depend on sizes, for packed operands. Types and layout are the table's."""
+        """Whether it is sure to accept the problem, with packed operands. Types and layout are the table's."""
         return all(_holds(predicate, problem) for predicate in self.predicates)
 
+    def may_pass(self, problem: Gemm) -> bool:
+        """Whether it would if the predicates that we do not know all held."""
+        return not any(_holds(predicate, problem) is False for predicate in self.predicates)
 
-def _holds(predicate: dict[str, Any], problem: Gemm) -> bool:
+    def unknown_predicates(self, problem: Gemm) -> list[str]:
+        return [predicate["type"] for predicate in self.predicates if _holds(predicate, problem) is None]
+
+
+def _holds(predicate: dict[str, Any], problem: Gemm) -> bool | None:
+    """None for a predicate that we do not know."""
+    if predicate["type"] in _OF_THE_PROBLEM_TYPE:
+        return True
     (m, n, batch, k), value = blas_size(problem), predicate.get("value", 0)
     sizes = {"Free0": m, "Free1": n, "Bound": k, "Batch": batch}
     if match := re.fullmatch(
@@ -60,7 +81,10 @@ def _holds(predicate: dict[str, Any], problem: Gemm) -> bool:
             return _flops_per_byte(problem) >= value
         case "AILessThanEqual":
             return _flops_per_byte(problem) <= value
-    return True
+        case "WorkgroupMappingXCCCheck":  # the dies that it spreads over, or -1 for any; and the CUs that they share
+            dies, compute_units = value[0], predicate["device_units"] if value[1] == -1 else value[1]
+            return dies == -1 or (is_power_of_two(dies) and compute_units % dies == 0)
+    return None
 
 
 def _flops_per_byte(problem: Gemm) -> float:
@@ -84,15 +108,20 @@ class Table:
 
     def lookup(self, problem: Gemm) -> tuple[Size, Solution] | None:
         """The entry that answers. A range that holds the size counts as an entry of that size."""
+        if (found := self._first_that_may_pass(problem)) and (unknown := found[1].unknown_predicates(problem)):
+            raise UnknownPick(f"the stock pick for {problem} is unknown: it hangs on the predicate {unknown[0]}")
+        return found
+
+    def _first_that_may_pass(self, problem: Gemm) -> tuple[Size, Solution] | None:
         size = blas_size(problem)
         if self.kind == "Prediction":
-            if any(solution.passes(problem) for solution in self.solutions):
+            if any(solution.may_pass(problem) for solution in self.solutions):
                 raise UnknownPick(f"the stock pick for {problem} is unknown: {self.path.name} has a Prediction table")
             return None
         if self.kind == "Range":  # only the first range that holds the size is tried
             first = next((solution for bounds, solution in self.ranges if _within(size, bounds)), None)
-            return (size, first) if first and first.passes(problem) else None
-        found = self.grid.lookup(size, lambda solution: solution.passes(problem))
+            return (size, first) if first and first.may_pass(problem) else None
+        found = self.grid.lookup(size, lambda solution: solution.may_pass(problem))
         return found if found and (self.kind == "GridBased" or found[0] == size) else None
 
 

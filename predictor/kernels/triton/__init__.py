@@ -74,6 +74,12 @@ def _spans_warps(config: Config, device: Device) -> bool:
     return config.block_m >= device.mma_rows > 16 and config.num_warps >= device.mma_rows // 16
 
 
+def sums_in_tensor_memory(signature: Signature, rows: int, config: Config, device: Device) -> bool:
+    """`rows` is the tile's side along the instruction's M. Triton 3.6 keeps the sums of i8 in registers."""
+    is_wide = rows >= device.mma_rows and config.num_warps in (4, 8)
+    return device.has_tensor_memory and is_wide and signature.dtype not in ("f32", "i8")
+
+
 def _pipeline_shared_bytes(signature: Signature, config: Config, device: Device) -> int:
     """On NVIDIA."""
     width, stages, sides = element_bytes(signature), config.num_stages or 1, (config.block_m, config.block_n)
@@ -153,6 +159,17 @@ class Triton(Kernel):
         output = config.block_m * config.block_n * 2 if device.arch == "sm_90" else 0  # it reuses the same space
         return max(_pipeline_shared_bytes(signature, config, device), output)
 
+    def tensor_memory_tiles(self, signature: Signature, config: Config, device: Device) -> int:
+        return int(sums_in_tensor_memory(signature, config.block_m, config, device))
+
+    def has_matrix_instruction(self, signature: Signature, config: Config, device: Device) -> bool:
+        """On NVIDIA a small tile is padded. On AMD it must hold an instruction, and CDNA has one of 4 x 64 too."""
+        if not device.is_amd or not (shapes := device.mma.get(signature.dtype)):
+            return True
+        short, long = sorted(config.tile[:2])
+        is_thin = device.amd_instructions == "MFMA" and signature.dtype != "fp8" and short >= 4 and long >= 64
+        return (short >= 16 and config.block_k >= min(k for _, _, k in shapes)) or (is_thin and config.block_k >= 64)
+
     def registers(self, signature: Signature, config: Config, device: Device) -> float:
         """What the compiler reported, or else a linear fit to that: accumulators, and addresses for each load."""
         if self.name == "triton" and device.arch == "sm_90":
@@ -195,7 +212,7 @@ class Triton(Kernel):
                 configs += [Config(*tile, 2, count) for count in SPLITS if row_bytes in split and block_m <= 128]
             elif block_m <= 128 and block_n >= 32 and warps == (8 if (block_m, block_n) == (128, 256) else 4):
                 configs += [Config(*tile, *rest) for rest in product(split.get(row_bytes, ()), SPLITS)]
-        return configs
+        return [config for config in configs if self.has_matrix_instruction(signature, config, device)]
 
     def seed_table(self, device: Device, heuristic: Heuristic) -> SeedTable:
         if heuristic != "seeds":
