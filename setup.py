@@ -6,7 +6,8 @@ from setuptools import Extension, find_packages, setup
 
 # No flag names a CPU, so a wheel runs on any machine of its platform. Fusing a multiply with an add would round
 # differently from NumPy, and from one CPU to the next. MSVC does not fuse by default.
-FLAGS = "-O3 -g0 -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd"
+# At -O3, GCC jams two steps of a tree into one loop and no longer vectorizes it, which takes 25 times as long.
+FLAGS = "-O2 -ftree-vectorize -g0 -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd"
 
 loops = Extension(
     "predictor.model.loops",

@@ -15,12 +15,12 @@ from held_out import efficiency
 from matplotlib.figure import Figure
 
 from predictor import Model, load_dataset, rank, train
-from predictor.config import VENDOR
 from predictor.data.dataset import Dataset
 from predictor.data.storage import bundled_datasets
 from predictor.evaluation import plots
 from predictor.evaluation.pickers import Answer, by_heuristic
 from predictor.evaluation.scoring import average, score
+from predictor.families.vendor import VENDOR
 
 ROOT = Path(__file__).parents[1]
 COUNTS = (25, 100, 400)  # of problems

@@ -24,9 +24,9 @@ from turns import median_times_us
 
 from predictor import Config, Gemm, get_device, gpu, load_dataset, rank
 from predictor.data.storage import bundled_datasets
-from predictor.gpu.bench import Ring, on_cold_outputs, shaped, time_in_graph
-from predictor.gpu.launch import ClassicLaunch, TmaLaunch, element_counts
-from predictor.kernels.auto import runner
+from predictor.families.ours import runner
+from predictor.gpu.collect.bench import Ring, on_cold_outputs, shaped, time_in_graph
+from predictor.gpu.kernels.launch import ClassicLaunch, TmaLaunch, element_counts
 from predictor.problem import Problem
 
 ROUNDS = 9

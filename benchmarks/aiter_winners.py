@@ -16,19 +16,19 @@ from tabulate import tabulate
 
 from predictor import Device, check, get_device, rank, train
 from predictor.data.dataset import Dataset, DatasetBuilder
-from predictor.evaluation.seed_search import fit_seeds
+from predictor.families.seeds.search import fit_seeds
+from predictor.families.seeds.table import SeedTable
+from predictor.family import get_family
 from predictor.formats.triton.aiter import import_aiter, read_winners
-from predictor.kernels import get_kernel
 from predictor.model.finding import shipped_models
 from predictor.problem import FOLDS
-from predictor.seeds.table import SeedTable
 
 DEVICES = [get_device(name) for name in ("mi300x", "mi355x", "rx9070xt")]
 
 
 def rankers(training: Dataset, seeds: SeedTable, device: Device) -> dict[str, Callable]:
     (hopper,) = shipped_models("sm_90", "triton", "gemm")
-    fallback = get_kernel("triton").seed_table(device, "seeds")
+    fallback = get_family("triton").seed_table(device, "seeds")
     ways = {
         "IREE's seeds": {"heuristic": replace(fallback, split_k_fill=0)},
         "IREE's seeds with split-K, the fallback": {"heuristic": fallback},

@@ -16,14 +16,14 @@ from random import Random
 from tabulate import tabulate
 
 from predictor import Config, Device, Gemm, check, get_device, predict
-from predictor.collection.mixes import mix
-from predictor.gpu.cross_compile import usage
-from predictor.kernels import get_kernel
-from predictor.limits import accumulators_per_lane
+from predictor.families.mixes import mix
+from predictor.families.resources import accumulators_per_lane
+from predictor.family import get_family
+from predictor.gpu.kernels.cross_compile import usage
 from predictor.problem import Problem
 
 ARCHS = ("gfx942", "gfx950", "gfx1201", "gfx1250")
-KERNEL = get_kernel("triton")
+KERNEL = get_family("triton")
 SIDES = (1, 4, 8, 16, 32, 64, 128, 256, 512)
 CONFIGS = [Config(*values) for values in product(SIDES, SIDES, SIDES[2:-1], (1, 2, 4, 8, 16), (1, 2, 3, 4, 6))]
 

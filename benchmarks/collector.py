@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from predictor import predict
-from predictor.collection.runners import gpu_bench
-from predictor.collection.sweep import Bench, measure, plan
 from predictor.data.dataset import Dataset, Sweep
 from predictor.data.storage import load_dataset
+from predictor.gpu.collect.runners import gpu_bench
+from predictor.gpu.collect.sweep import Bench, measure, plan
 from predictor.problem import Signature
 
 DATASET = Path(__file__).parents[1] / "datasets" / "sm_90" / "h100-gemm.parquet"

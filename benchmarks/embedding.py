@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from predictor import Config, Gemm
-from predictor.learning.c_header import DTYPES
+from predictor.formats.c.header import DTYPES
 from predictor.problem import Problem
 
 

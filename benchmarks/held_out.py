@@ -7,8 +7,8 @@ from predictor.data.dataset import Dataset
 from predictor.data.storage import bundled_datasets, load_dataset
 from predictor.evaluation.pickers import Answer
 from predictor.evaluation.scoring import average, score
-from predictor.learning.c_header import c_header
-from predictor.learning.training import train
+from predictor.formats.c.header import c_header
+from predictor.training.training import train
 
 BUDGETS = (1, 4, 8, 16, 32, 64, 128, None)
 

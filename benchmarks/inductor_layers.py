@@ -19,14 +19,14 @@ from layers import GEMMS
 from turns import median_times_us
 
 from predictor import Config, Gemm, rank
-from predictor.backend.epilogues import Epilogue, may_fuse
-from predictor.backend.hooks import Compiler
-from predictor.collection.sweep import Job
-from predictor.config import VENDOR
-from predictor.gpu.bench import GpuBench, Ring, Step, on_cold_outputs, shaped
-from predictor.gpu.launch import element_counts
+from predictor.families.tiling import Facts
+from predictor.families.vendor import VENDOR
+from predictor.gpu.collect.bench import GpuBench, Ring, Step, on_cold_outputs, shaped
+from predictor.gpu.collect.sweep import Job
+from predictor.gpu.inductor.epilogues import Epilogue, may_fuse
+from predictor.gpu.inductor.hooks import Compiler
+from predictor.gpu.kernels.launch import element_counts
 from predictor.gpu.runtime import TORCH_DTYPES
-from predictor.kernels.tiling import Facts
 
 torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
 

@@ -14,7 +14,7 @@ import numpy as np
 import nvMatmulHeuristics as nv
 
 from predictor import Gemm, predict
-from predictor.collection.mixes import mix
+from predictor.families.mixes import mix
 
 SHAPES, SHAPES_IN_A_FILE, PROCESSES = 2000, 100_000, 9
 

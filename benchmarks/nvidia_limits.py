@@ -19,13 +19,13 @@ from triton._C.libtriton import nvidia
 
 from predictor import Config, Conv2d, Device, Gemm, check, get_device
 from predictor.dtypes import BYTES
-from predictor.gpu.cross_compile import compiled_for
-from predictor.kernels import get_kernel
-from predictor.kernels.base import Kernel
+from predictor.families.tiled import TiledFamily
+from predictor.family import get_family
+from predictor.gpu.kernels.cross_compile import compiled_for
 from predictor.problem import Problem
 
 ARCHS = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
-KERNEL = get_kernel("triton")
+KERNEL = get_family("triton")
 SIDES = (16, 32, 64, 64, 128, 128, 256)
 
 Case = tuple[Problem, Config, Device]
@@ -79,7 +79,7 @@ def compiled_bytes(kernel: str, case: Case) -> int:
             return stopped.args[0]
 
 
-def report(kernel: Kernel, cases: list[Case]) -> int:
+def report(kernel: TiledFamily, cases: list[Case]) -> int:
     """Prints a table by arch, and returns the exit status."""
     with ProcessPoolExecutor() as pool:
         used = list(pool.map(partial(compiled_bytes, kernel.name), cases, chunksize=4))

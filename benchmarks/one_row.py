@@ -9,7 +9,7 @@ from scipy.stats import gmean
 from turns import median_times_us
 
 from predictor import Gemm
-from predictor.backend.one_row import REDUCTION
+from predictor.gpu.inductor.one_row import REDUCTION
 
 GROUPS = {  # [N, K]
     "aligned": list((WEIGHTS | MORE_WEIGHTS).values()),

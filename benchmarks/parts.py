@@ -13,25 +13,26 @@ from tabulate import tabulate
 from predictor import Model, load_dataset, predict, train
 from predictor.data.dataset import Dataset, Sweep
 from predictor.data.storage import bundled_datasets
-from predictor.kernels.tiling import Facts
-from predictor.model import scorer_of
+from predictor.model.file import scorer_of
 from predictor.problem import FOLDS, TEST_FOLD
 
 
 def without_parts(model: Model) -> dict[str, Model]:
-    no_trees = replace(model, trees=model.trees._replace(values=np.zeros_like(model.trees.values)))
+    trees, is_estimate = model.trees, np.array(model.header.features) == "log_estimated_time"
+    no_trees = trees._replace(values=np.zeros_like(trees.values))
     return {
         "the forest's first choice": replace(model, header=replace(model.header, shortlist_size=1)),
-        "+ the estimate": replace(no_trees, network=model.network._replace(last=np.zeros_like(model.network.last))),
-        "+ the network": no_trees,
-        "+ the trees": model,
+        "by the estimate": replace(model, trees=no_trees._replace(weights=-is_estimate.astype(np.float32))),
+        "by the weighted sum": replace(model, trees=no_trees),
+        "+ the first trees": replace(model, trees=trees._replace(roots=trees.roots[: trees.thinning])),
+        "+ the later trees": model,
     }
 
 
 def best_of_shortlist(dataset: Dataset, sweep: Sweep, model: Model) -> float:
     scorer = scorer_of(model)
     own = scorer.own_candidates(sweep.problem.signature, sweep.device)
-    rows = scorer.shortlist(Facts.of(sweep.problem, sweep.device), own, own.rows)
+    rows = scorer.shortlist(scorer.numbers(sweep.problem, sweep.device), own, own.rows)
     return np.nanmax([dataset.labels.score(dataset, sweep, own.configs[row]) for row in rows])
 
 

@@ -16,8 +16,8 @@ import triton
 from predictor import Config, Device, Gemm, InputError, check, get_device
 from predictor.device import known_devices
 from predictor.dtypes import on_device
-from predictor.gpu.cross_compile import compiled_for, usage
-from predictor.limits import TENSOR_MEMORY_COLUMNS
+from predictor.families.resources import TENSOR_MEMORY_COLUMNS
+from predictor.gpu.kernels.cross_compile import compiled_for, usage
 
 ARCHS = sorted({device.arch for device in known_devices()})
 TILES = [(2 ** (area // 2), 2 ** (area - area // 2)) for area in range(12, 20)]  # each twice the one before

@@ -12,9 +12,9 @@ from concurrent.futures import ProcessPoolExecutor
 from random import Random
 
 from predictor import Config, Gemm, get_device
+from predictor.families.triton import REGISTER_TABLE
 from predictor.files import write_text
-from predictor.gpu.cross_compile import usage
-from predictor.kernels.triton import REGISTER_TABLE
+from predictor.gpu.kernels.cross_compile import usage
 
 
 def compiled_registers(entry: tuple[str, str]) -> int:

@@ -12,7 +12,7 @@ from random import Random
 from nvidia_limits import Case, report
 
 from predictor import Config, Conv2d, Gemm, check, get_device
-from predictor.kernels.tma import Tma
+from predictor.families.tma import Tma
 from predictor.problem import Problem
 
 ARCHS = ("sm_90", "sm_100", "sm_120")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from predictor.gpu.bench import Step, time_in_graph
+from predictor.gpu.collect.bench import Step, time_in_graph
 
 
 def median_times_us(jobs: dict[str, Step], rounds: int = 7, launches: int = 6) -> dict[str, float]:

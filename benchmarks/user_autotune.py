@@ -28,7 +28,7 @@ from tabulate import tabulate
 from user_kernels import STYLES, Style
 
 from predictor import Model, gpu, load_dataset, train
-from predictor.gpu.bench import Ring, time_in_graph
+from predictor.gpu.collect.bench import Ring, time_in_graph
 from predictor.gpu.runtime import REFUSALS
 
 ROWS = (1, 8, 30, 128, 500, 1024, 2500, 4096)

@@ -11,8 +11,8 @@ from random import Random
 import pandas as pd
 
 from predictor import Gemm
-from predictor.collection.mixes import random_size
 from predictor.columns import table_rows
+from predictor.families.mixes import random_size
 
 COLUMNS = ["m", "n", "k", "dtype", "batch", "trans_a", "trans_b"]
 LARGE_MACS = 5e10  # few larger ones are kept, since they are slow to sweep and ATen wins most

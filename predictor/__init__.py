@@ -6,18 +6,20 @@ The names in `__all__`, and those of `predictor.gpu`, are the public API. Every 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import families  # noqa: F401  It registers them with the core
 from .config import Config
-from .device import Device, get_device
+from .device import Device
+from .devices import get_device
 from .errors import InputError
-from .model import Model
 from .model.file import load_model
+from .model.model import Model
 from .problem import Conv2d, Gemm
 from .ranking import Prediction, check, predict, rank
 
 if TYPE_CHECKING:
     from .data.storage import load_dataset
     from .evaluation.report import evaluate
-    from .learning.training import train
+    from .training.training import train
 
 __version__ = "0.2.0.dev0"
 __all__ = [
@@ -39,7 +41,7 @@ __all__ = [
 ]
 
 # These need pandas and LightGBM, which prediction does not, so they load at first use.
-_HOMES = {"load_dataset": ".data.storage", "train": ".learning.training", "evaluate": ".evaluation.report"}
+_HOMES = {"load_dataset": ".data.storage", "train": ".training.training", "evaluate": ".evaluation.report"}
 
 
 def __getattr__(name: str) -> Any:

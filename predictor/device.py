@@ -1,21 +1,20 @@
 """GPUs as data: the products of `devices.toml`, and users' own files."""
 
 import math
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cache, lru_cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from . import dtypes
-from .errors import InputError, missing_extra, require_type, unknown
+from .errors import InputError, require_type, unknown
 from .files import PathLike, cached_until_changed, read_toml
 from .frozen import FrozenDict
 from .problem import whole_number
 
+NARROW_INSTRUCTION_RATE = 0.6  # of the peak, for a tile too small for the instruction that spans warps
 # For an arch that does not state them.
 _ASSUMED = {"clock_ghz": 1.75, "l2_bytes_per_clock": 26.1, "mma_rows": 16}
 _AMD_INSTRUCTIONS = {
@@ -99,24 +98,8 @@ class Device:
         return f"{self.name} ({self.arch})"
 
 
-DeviceLike = Device | PathLike
-
-
-def get_device(device: DeviceLike) -> Device:
-    """A product (`h100`), a name as a driver prints it, a bare arch (`gfx1201`), or the path of a `.toml` file.
-
-    "auto" is PyTorch's current GPU.
-    """
-    if isinstance(device, Device):
-        return device
-    if isinstance(device, str) and not device.endswith(".toml"):
-        return _at_hand() if device == "auto" else _named(device)
-    require_type("device", device, str | os.PathLike, "a name, the path of a .toml file, or a Device")
-    return _from_file(device)
-
-
 def known_devices() -> list[Device]:
-    return [_named(name) for name in _catalog()["device"]]
+    return [named_device(name) for name in _catalog()["device"]]
 
 
 def has_wide_instruction(arch: str) -> bool:
@@ -132,14 +115,6 @@ def arch_distance(one: str, other: str) -> tuple[bool, bool, int]:
     return one != other, is_unlike, abs(numbers[0] - numbers[1])
 
 
-def _at_hand() -> Device:
-    try:
-        runtime = import_module(".gpu.runtime", __package__)
-    except ModuleNotFoundError as error:
-        raise missing_extra("the device auto", error.name, "gpu") from None
-    return runtime.current_device()
-
-
 @cache
 def _catalog() -> dict[str, Any]:
     return read_toml(Path(__file__).with_name("devices.toml"))
@@ -151,19 +126,19 @@ def _squeeze(name: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _named(name: str) -> Device:
+def named_device(name: str) -> Device:
     products, archs = _catalog()["device"], _catalog()["arch"]
     for product, facts in products.items():
         if _squeeze(name) in map(_squeeze, [product, *facts.get("aliases", [])]):
             return _build({"name": product} | {key: facts[key] for key in facts if key != "aliases"})
     for arch, facts in archs.items():
         if _squeeze(name) in (_squeeze(arch), _squeeze(arch) + "a"):
-            return replace(_named(facts["example"]), bare_arch=True)
+            return replace(named_device(facts["example"]), bare_arch=True)
     raise InputError(f"{unknown('device', name, [*products, *archs])}; or describe it in a .toml file")
 
 
 @cached_until_changed
-def _from_file(path: PathLike) -> Device:
+def device_in_file(path: PathLike) -> Device:
     facts = {key.lower(): value for key, value in read_toml(path).items()}
     try:
         return _build({"name": Path(path).stem} | facts)

@@ -1,12 +1,13 @@
 """A GPU as its driver describes it, made into a device."""
 
 import logging
+import os
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from .device import Device, arch_distance, get_device, known_devices
-from .errors import InputError
+from .device import NARROW_INSTRUCTION_RATE, Device, arch_distance, known_devices, named_device
+from .errors import InputError, missing_extra
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +24,39 @@ class Report(NamedTuple):
     bandwidth_tb_s: float = 0
 
 
+def current_device() -> Device:
+    try:
+        import torch
+    except ModuleNotFoundError as error:
+        raise missing_extra("the device auto", error.name, "gpu") from None
+    if not torch.cuda.is_available():
+        raise InputError("PyTorch finds no GPU: name a device")
+    return gpu_number(torch.cuda.current_device())
+
+
+def gpu_number(index: int | None) -> Device:
+    """As PyTorch counts them. None is the current one."""
+    import torch
+
+    facts = torch.cuda.get_device_properties(index)
+    counts = facts.multi_processor_count, facts.L2_cache_size / 2**20
+    if torch.version.hip:
+        return device_from(Report(facts.name, facts.gcnArchName.partition(":")[0], *counts))
+    # Memory moves twice in each clock, whose rate is in kHz. A slice of a GPU reports the whole one's bus.
+    bandwidth_tb_s = 0 if "MIG" in facts.name else 2 * facts.memory_clock_rate * facts.memory_bus_width / 8 / 1e9
+    shared = facts.shared_memory_per_block_optin, facts.shared_memory_per_multiprocessor
+    device = device_from(Report(facts.name, f"sm_{facts.major}{facts.minor}", *counts, *shared, bandwidth_tb_s))
+    if device.arch == "sm_90" and os.environ.get("DISABLE_MMA_V3") == "1":  # Triton then compiles as for Ampere
+        tflops = {family: NARROW_INSTRUCTION_RATE * rate for family, rate in device.tflops.items()}
+        return replace(device, name=f"{device.name}-no-wgmma", mma_rows=16, tflops=tflops)
+    return device
+
+
 @cache
 def device_from(report: Report) -> Device:
     """A listed product, or else its nearest relative. Either way with the driver's units, and rates scaled to those."""
     try:
-        listed = get_device(report.name)
+        listed = named_device(report.name)
     except InputError:
         listed = None
     if listed is not None and listed.arch == report.arch:
@@ -71,4 +100,4 @@ def _nearest_relative(report: Report) -> Device:
     """The typical product of the nearest arch."""
     archs = {device.arch for device in known_devices() if device.shares_vendor_with(report.arch)}
     nearest = min(sorted(archs), key=lambda arch: arch_distance(report.arch, arch))
-    return replace(get_device(nearest), bare_arch=False)
+    return replace(named_device(nearest), bare_arch=False)

@@ -1,13 +1,20 @@
-"""Hard limits: what a config needs against what the device has."""
+"""Hard limits: a family's, and those that a user states in `where`."""
 
+import ast
+import math
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from .config import Config
-from .device import Device
+from .errors import InputError, require_type, unknown
 
-TENSOR_MEMORY_ROWS, TENSOR_MEMORY_COLUMNS = 128, 512  # of 32-bit cells, on each SM that has it
+MAX_WHERE_CHARACTERS = 2000
+_FUNCTIONS = {"min": min, "max": max, "abs": abs, "ceil": math.ceil, "floor": math.floor}
+_SYNTAX = (
+    *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Call, ast.Name, ast.Constant),
+    *(ast.Tuple, ast.List, ast.boolop, ast.operator, ast.unaryop, ast.cmpop, ast.Load),
+)
 
 
 class Check(NamedTuple):
@@ -22,46 +29,71 @@ class Check(NamedTuple):
         return f"{self.name}: needs {self.need}; the limit is {self.limit}"
 
 
-class Usage(NamedTuple):
-    """What a real compiler says that a config needs."""
+class Where:
+    """A condition in Python's syntax. simpleeval walks its tree, so that a model's file never runs code."""
 
-    registers: int  # per lane
-    spills: int  # registers per lane; on NVIDIA, four-byte words of stack
-    shared_bytes: int
+    def __init__(self, text: str) -> None:
+        if len(text) > MAX_WHERE_CHARACTERS:
+            raise InputError(f"where is over the limit of {MAX_WHERE_CHARACTERS:,} characters")
+        try:
+            self.text, self._tree = text, ast.parse(text.strip(), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise InputError(f"where {text!r} is no expression: write it like 'split_k == 1 and k > 64'") from None
+        nodes = list(ast.walk(self._tree))
+        called = [node.func for node in nodes if isinstance(node, ast.Call)]
+        if not all(isinstance(node, _SYNTAX) for node in nodes) or {*map(ast.unparse, called)} - _FUNCTIONS.keys():
+            raise InputError(f"where {text!r} may use only arithmetic, comparisons, and {', '.join(_FUNCTIONS)}")
+        self.names = sorted({node.id for node in nodes if isinstance(node, ast.Name) and node not in called})
 
-    @staticmethod
-    def from_amdgcn(assembly: str) -> "Usage":
-        """The worst over the kernels of a listing."""
-        fields = ("vgpr_count", "vgpr_spill_count", "group_segment_fixed_size")
-        return Usage(*(max(map(int, re.findall(rf"\.{field}:\s+(\d+)", assembly))) for field in fields))
+    def reads(self, keys: Collection[str]) -> dict[str, str]:
+        """Those of its names that stand for one of the keys. Case and punctuation count only where they must."""
+        by_word = {_word(key): key for key in keys}
+        return {name: name if name in keys else by_word[_word(name)] for name in self.names if _word(name) in by_word}
+
+    def test(self, of_problem: Mapping[str, Any], defaults: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], bool]:
+        """For the configs of one problem. One that lacks a value which the condition needs does not pass."""
+        from simpleeval import EvalWithCompoundTypes, InvalidExpression
+
+        keys = self.reads([*of_problem, *defaults])
+        if strangers := [name for name in self.names if name not in keys]:
+            raise unknown("name in where", strangers[0], {*defaults, *of_problem})
+        evaluator, fixed = EvalWithCompoundTypes(functions=dict(_FUNCTIONS)), {**of_problem, **defaults}
+
+        def holds(config: Mapping[str, Any]) -> bool:
+            evaluator.names = {name: config.get(key, fixed[key]) for name, key in keys.items()}
+            try:
+                result = evaluator.eval(self.text, self._tree)
+            except ZeroDivisionError:
+                return False
+            except (InvalidExpression, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+                if None in evaluator.names.values():
+                    return False
+                raise InputError(f"where {self.text!r} fails on {evaluator.names}: {error}") from None
+            if result not in (True, False, None):
+                raise InputError(f"where {self.text!r} gives {result!r:.40}, and not true or false")
+            return bool(result)
+
+        return holds
+
+    def check(self, of_problem: Mapping[str, Any], defaults: Mapping[str, Any], config: Mapping[str, Any]) -> Check:
+        values = {**of_problem, **defaults, **config}
+        passed = self.test(of_problem, defaults)(config)
+        return Check(
+            "where", passed, ", ".join(f"{key}={values[key]}" for key in self.reads(values).values()), self.text
+        )
 
 
-def is_power_of_two(value: int) -> bool:
-    return value > 0 and value & (value - 1) == 0
+def _word(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
-def register_cap(device: Device, num_warps: int) -> int:
-    """Registers that one lane can have, given that the whole workgroup must fit on four SIMDs."""
-    return min(device.max_registers, device.registers_per_simd // -(-num_warps // 4))
+_parsed = lru_cache(maxsize=64)(Where)
 
 
-def accumulators_per_lane(config: Config, subgroup_size: int) -> float:
-    return config.block_m * config.block_n / (config.num_warps * subgroup_size)
-
-
-def resource_checks(config: Config, device: Device, shared_bytes: int, tensor_memory_tiles: int) -> Iterator[Check]:
-    """The limits of the hardware. `tensor_memory_tiles` is 0 where the accumulators are in registers."""
-    yield Check(
-        "shared memory", shared_bytes <= device.shared_bytes, f"{shared_bytes:,} bytes", f"{device.shared_bytes:,}"
-    )
-    threads = config.num_warps * device.subgroup_size
-    yield Check("threads", threads <= device.max_threads, f"{threads} threads", f"{device.max_threads}")
-    # Accumulators that fill the cap leave nothing for operands and must spill. Anything tighter loses winners.
-    accumulators, cap = accumulators_per_lane(config, device.subgroup_size), register_cap(device, config.num_warps)
-    limit = f"under {cap}, the register cap of {device.arch} at {config.num_warps} subgroups"
-    if tensor_memory_tiles:
-        columns = tensor_memory_tiles * config.block_m * config.block_n // TENSOR_MEMORY_ROWS
-        yield Check("tensor memory", columns <= TENSOR_MEMORY_COLUMNS, f"{columns} columns", f"{TENSOR_MEMORY_COLUMNS}")
-        # They pass through the registers only to be stored, and up to about twice the cap that needs no spill.
-        cap, limit = 2 * cap, f"under {2 * cap}, twice the register cap, since they lie in tensor memory"
-    yield Check("registers", accumulators < cap, f"{accumulators:g} accumulators per lane", limit)
+def all_of(conditions: Iterable[str | None]) -> Where | None:
+    texts = [text for text in dict.fromkeys(conditions) if text is not None and text != ""]
+    for text in texts:
+        require_type("where", text, str, "text")
+    if len(texts) > 1:  # each is parsed alone first, so that none can close the other's bracket
+        texts = [" and ".join(f"({ast.unparse(_parsed(text)._tree)})" for text in texts)]
+    return _parsed(texts[0]) if texts else None

@@ -8,6 +8,7 @@ from zlib import crc32
 
 from . import dtypes
 from .errors import InputError, unknown
+from .frozen import FrozenDict
 
 MAX_SIZE = 2**31 - 1
 FOLDS = 5
@@ -28,6 +29,7 @@ class Signature(NamedTuple):
     unaligned: str  # the contiguous dimensions, of "mnk", that are not multiples of 16
     descriptors: str = ""  # what they load, "matrices" or "patches", if the kernel has them and the problem allows
     direction: str = FORWARD
+    variant: str = ""  # the values of those further columns of a user's table that are no numbers
 
 
 class GemmView(NamedTuple):
@@ -87,8 +89,22 @@ def _normalize(problem: "Problem", sizes: tuple[str, ...]) -> None:
     values["out_dtype"] = dtypes.canonical(problem.out_dtype or dtypes.default_output(problem.dtype))
 
 
+class _Usual:
+    """What GEMMs and convs share."""
+
+    bmnk: Any
+
+    @property
+    def sizes(self) -> dict[str, float]:
+        """Those that a model's range is of."""
+        return dict(zip(("batch", "M", "N", "K"), self.bmnk))
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
 @dataclass(frozen=True)
-class Gemm:
+class Gemm(_Usual):
     """out[batch, m, n] = a[batch, m, k] @ b[batch, k, n]. `trans_b`: b is stored [n, k], as in `nn.Linear`."""
 
     op: ClassVar[str] = "gemm"
@@ -195,7 +211,7 @@ def _direction_named(name: object) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conv2d:
+class Conv2d(_Usual):
     """A convolution, or one of its gradients. In every direction, the fields describe the forward conv.
 
     Padding is on each side, and channels are totals over all groups. `stride` and `dilation` may be (height, width).
@@ -318,13 +334,45 @@ Problem = Gemm | Conv2d
 OPS: dict[str, type[Problem]] = {Gemm.op: Gemm, Conv2d.op: Conv2d}
 
 
+@dataclass(frozen=True)
+class Custom:
+    """A problem of a user's table: a GEMM or a conv with further columns, or those columns alone."""
+
+    base: Problem | None
+    columns: FrozenDict
+
+    @property
+    def op(self) -> str:
+        return self.base.op if self.base else "custom"
+
+    @property
+    def sizes(self) -> dict[str, float]:
+        numbers = {name: value for name, value in self.columns.items() if not isinstance(value, str | bool)}
+        return (self.base.sizes if self.base else {}) | numbers
+
+    @property
+    def signature(self) -> Signature:
+        words = (f"{name}={value}" for name, value in self.columns.items() if isinstance(value, str | bool))
+        return (self.base.signature if self.base else Signature(self.op, "", "", ""))._replace(variant=", ".join(words))
+
+    @property
+    def layer(self) -> tuple[Any, ...]:
+        return self.base.layer if self.base else tuple(self.sizes.values() or self.columns.values())
+
+    def as_dict(self) -> dict[str, Any]:
+        return (self.base.as_dict() if self.base else {}) | self.columns
+
+    def __str__(self) -> str:
+        return ", ".join([*filter(None, [str(self.base or "")]), *(f"{k}={v}" for k, v in self.columns.items())])
+
+
+AnyProblem = Problem | Custom
+
+
+def usual_part(problem: AnyProblem) -> Problem | None:
+    return problem.base if isinstance(problem, Custom) else problem
+
+
 def group_hash(sizes: tuple[Any, ...]) -> int:
     """The same in every process and release: it fixes which problems are the test set."""
     return crc32(",".join(map(str, sizes)).encode())
-
-
-def size_class(problem: Problem) -> str:
-    return SIZE_CLASSES[sum(problem.macs > edge for edge in (1e8, 3e9, 1e11))]
-
-
-SIZE_CLASSES = ("small (to 1e8 MACs)", "medium (to 3e9)", "large (to 1e11)", "very large")

@@ -1,35 +1,35 @@
-"""The one path to an answer: candidates, hard limits, a ranking by a model or else the heuristic."""
+"""The one path to an answer: candidates, hard limits, and a ranking by a model or else by the family's fallback."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .config import Config
-from .device import Device, DeviceLike, get_device
+from .device import Device
+from .devices import DeviceLike, get_device
 from .errors import InputError, require_type, unknown
-from .kernels import BUILT_IN, get_kernel
-from .kernels.base import Candidates, Kernel, remembered_candidates, space_candidates
-from .kernels.tiling import Facts
-from .limits import Check
-from .model import Model, scorer_of
-from .model.file import ModelLike, opened
+from .family import BUILT_IN, Candidates, Family, get_family, remembered_candidates
+from .limits import Check, Where, all_of
+from .model.file import ModelLike, opened, scorer_of
 from .model.finding import Found, models_for, users_models
-from .problem import Problem, Signature, true_or_false, whole_number
-from .seeds.table import Heuristic, SeedTable
+from .model.model import Model
+from .problem import AnyProblem, Signature, true_or_false, whole_number
+
+ProblemLike = AnyProblem | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Prediction:
     config: Config
-    source: str  # "model" or "heuristic"
+    source: str  # "model", or "heuristic" for the fallback
     device: str  # what the device's name resolved to
-    reason: str | None = None  # why the heuristic answered, or what is unusual about the model's answer
+    reason: str | None = None  # why the fallback answered, or what is unusual about the model's answer
     extrapolated: bool = False
     efficiency: float | None = None  # predicted, as a share of the first pick's speed; only from models of timings
     model: str | None = field(default=None, compare=False)  # whose answered: a path, "shipped ..." or "given"
@@ -38,10 +38,12 @@ class Prediction:
 class Query(NamedTuple):
     """The arguments of `rank`, checked and resolved."""
 
-    problem: Problem
+    problem: AnyProblem
     signature: Signature
     device: Device
-    kernel: Kernel
+    family: Family
+    model: Model | None  # that the caller gave
+    where: str | None = None
     max_configs: int | None = None
     top: int = 1
     given: tuple[Config, ...] | None = None
@@ -49,126 +51,183 @@ class Query(NamedTuple):
 
 
 def predict(
-    problem: Problem,
+    problem: ProblemLike,
     device: DeviceLike,
     *,
     kernel: str | None = None,
     model: ModelLike | None = None,
     heuristic: str | Path | None = None,
     max_configs: int | None = None,
+    where: str | None = None,
 ) -> Prediction:
     """The best config for a problem: the first of `rank`, remembered."""
     if heuristic is None:  # which may name a file that changes
         try:
-            return _remembered(problem, get_device(device), kernel, opened(model), max_configs, users_models())
+            return _remembered(problem, get_device(device), kernel, opened(model), where, max_configs, users_models())
         except TypeError:
-            pass  # an argument cannot be hashed, and `rank` says which
-    return rank(problem, device, top=1, kernel=kernel, model=model, heuristic=heuristic, max_configs=max_configs)[0]
+            pass  # an argument cannot be hashed. Unless it is a mapping as the problem, `rank` refuses it
+    how: dict[str, Any] = {"kernel": kernel, "model": model, "max_configs": max_configs, "where": where}
+    return rank(problem, device, top=1, heuristic=heuristic, **how)[0]
 
 
 @lru_cache(maxsize=65536, typed=True)
-def _remembered(
-    problem: Problem, device: Device, kernel: str | None, model: Model | None, max_configs: int | None, _users: object
-) -> Prediction:
-    return answer(_query(problem, device, choose_kernel(kernel, model), max_configs), model)[0]
+def _remembered(*arguments: Any) -> Prediction:
+    """The last argument is the user's models, so that a change to those is seen."""
+    return _answer(make_query(*arguments[:-1]))[0]
 
 
 def rank(
-    problem: Problem,
+    problem: ProblemLike,
     device: DeviceLike,
     *,
     top: int = 5,
     kernel: str | None = None,
     model: ModelLike | None = None,
-    heuristic: Heuristic | Path | None = None,
-    candidates: Iterable[Config] | None = None,
+    heuristic: Any = None,
+    candidates: Iterable[Mapping[str, Any]] | None = None,
     split_k: bool = True,
     max_configs: int | None = None,
+    where: str | None = None,
 ) -> list[Prediction]:
     """Up to `top` configs that pass the hard limits, best first.
 
+    `problem` is a `Gemm`, a `Conv2d`, or a mapping with the problem's columns of the model's table.
     `kernel` is the model's own, or "triton". Without `model`, the nearest to the device answers, of those in the
     folder TILE_PREDICTOR_MODELS and those that ship.
-    `heuristic` forces a heuristic: "seeds", a named seed table or a `.toml` file. `candidates` are the only
-    configs to consider. Without them, `split_k=False` leaves out the configs that split K, and `max_configs` holds
-    a model to its most useful configs for this dtype, layout and alignment.
+    `heuristic` forces a heuristic: "seeds", a named seed table or a `.toml` file. `where` is one more hard limit, as
+    in "split_k == 1 and block_k <= 128". `candidates` are the only configs to consider. Without them, `split_k=False`
+    leaves out the configs that split K, and `max_configs` holds a model to its most useful configs for this dtype,
+    layout and alignment.
     """
-    model = opened(model)
-    query = _query(problem, get_device(device), choose_kernel(kernel, model), max_configs)._replace(
+    query = make_query(problem, get_device(device), kernel, opened(model), where, max_configs)
+    query = query._replace(
         top=whole_number("top", top),
-        given=None if candidates is None else _distinct_configs(candidates),
+        given=None if candidates is None else _distinct_configs(query.family, candidates),
         split_k=true_or_false("split_k", split_k),
     )
     if heuristic is None:
-        return answer(query, model)
-    require_type("heuristic", heuristic, str | os.PathLike | SeedTable, "a name or a path")
+        return _answer(query)
     if model is not None:
         raise InputError("give a model or a heuristic, not both")
-    named = os.fspath(heuristic) if isinstance(heuristic, os.PathLike) else heuristic or "seeds"
-    return _by_heuristic(query, named, "the heuristic was asked for")
+    named = os.fspath(heuristic) if isinstance(heuristic, os.PathLike) else heuristic
+    if not hasattr(named, "to_toml"):  # as a seed table in memory has
+        require_type("heuristic", named, str, "a name or a path")
+    return _by_heuristic(query, named or "seeds", "the heuristic was asked for")
 
 
-def answer(query: Query, given: Model | None) -> list[Prediction]:
-    """A model's ranking where one can answer, and else the heuristic's."""
-    found, reason = choose_model(query.problem, query.signature, query.device, query.kernel, given)
+def check(
+    problem: ProblemLike,
+    config: Mapping[str, Any],
+    device: DeviceLike,
+    *,
+    kernel: str | None = None,
+    model: ModelLike | None = None,
+    where: str | None = None,
+) -> list[Check]:
+    """Every hard limit, with what the config needs and whether it passed. A model brings those of its own kernel."""
+    query = make_query(problem, get_device(device), kernel, opened(model), where)
+    require_type("config", config, Mapping, "a predictor.Config")
+    return limits_on(query, query.model, query.family.config(config))
+
+
+def make_query(
+    problem: ProblemLike,
+    device: Device,
+    kernel: str | None,
+    model: Model | None,
+    where: str | None = None,
+    max_configs: int | None = None,
+) -> Query:
+    family = choose_family(kernel, model)
+    family.require(checked := family.problem(problem), device)
+    budget = None if max_configs is None else whole_number("max_configs", max_configs)
+    return Query(checked, family.signature(checked), device, family, model, where, budget)
+
+
+def choose_family(kernel: str | None, model: Model | None) -> Family:
+    if kernel is not None:
+        require_type("kernel", kernel, str, "a name")
+    if model is not None:
+        if kernel not in (None, model.header.kernel):
+            raise InputError(f"the model is for the {model.header.kernel} kernel, not {kernel}")
+        return model.family
+    if kernel is not None and kernel not in BUILT_IN:
+        raise InputError(f"{unknown('kernel', kernel, BUILT_IN)}; a kernel of your own needs its model")
+    return get_family(kernel or "triton")
+
+
+def _distinct_configs(family: Family, candidates: Iterable[Mapping[str, Any]]) -> tuple[Config, ...]:
+    require_type("candidates", candidates, Iterable, "a list of predictor.Config")
+    configs = list(candidates)
+    for config in configs:
+        require_type("each of candidates", config, Mapping, "a predictor.Config")
+    return tuple(dict.fromkeys(map(family.config, configs)))
+
+
+# Who answers.
+
+
+def _answer(query: Query) -> list[Prediction]:
+    found, reason = choose_model(query)
     if found is not None:
         if picks := _by_model(query, found, reason):
             return picks
         reason = "none of the model's candidates passes the limits"
-    if not query.kernel.has_heuristic:
-        raise InputError(f"{reason}, and the {query.kernel.name} kernel has no heuristic to fall back on")
-    return _by_heuristic(query, "seeds", reason)
+    if query.model is not None and query.model.measured:
+        return _by_nearest_problem(query, query.model, reason)
+    if query.family.fallback != "heuristic":
+        raise InputError(f"{reason}, and the {query.family.name} kernel has no heuristic to fall back on")
+    return _by_heuristic(query, "seeds", reason, query.model or (found.model if found else None))
 
 
-def choose_model(
-    problem: Problem, signature: Signature, device: Device, kernel: Kernel, given: Model | None
-) -> tuple[Found | None, str | None]:
+def choose_model(query: Query) -> tuple[Found | None, str | None]:
     """The model that is to answer, and why its answer is an extrapolation; or None, and why there is none."""
-    models = models_for(device, kernel.name, problem.op) if given is None else [Found(given, "given")]
+    device, family, op = query.device, query.family, query.problem.op
     refusals = []
-    for found in models:
-        if given is None and not kernel.borrows and found.model.header.arch != device.arch:
+    for found in models_for(device, family.name, op) if query.model is None else [Found(query.model, "given")]:
+        if query.model is None and family.reach == "arch" and found.model.header.arch != device.arch:
             break
-        if refusal := _why_not(found.model, problem, signature, device, kernel):
-            refusals.append((not found.model.is_for(signature), refusal))
+        if refusal := _why_not(found.model, query):
+            refusals.append((not found.model.is_for(query.signature), refusal))
         else:
-            return found, _extrapolation(found.model, problem, signature, device)
-    none = (True, f"no {kernel.name} {problem.op} model for {device.arch}")
+            return found, _extrapolation(found.model, query)
+    none = (True, f"no {family.name} {op} model for {device.arch}")
     return None, min(refusals, key=itemgetter(0), default=none)[1]  # of the first that is for this dtype and direction
 
 
-def _why_not(model: Model, problem: Problem, signature: Signature, device: Device, kernel: Kernel) -> str | None:
-    arch = model.header.arch
-    if arch != device.arch and not (kernel.borrows and device.shares_vendor_with(arch)):
+def _why_not(model: Model, query: Query) -> str | None:
+    arch, device, family = model.header.arch, query.device, query.family
+    if arch != device.arch and (family.reach == "arch" or not device.shares_vendor_with(arch)):
         return f"the model is for {arch}, not {device.arch}"
-    if not kernel.extrapolates and device.name not in model.header.devices:
+    if family.reach == "measured" and device.name not in model.header.devices:
         return f"the model has no measurements of {device.name}"
-    if reason := model.never_saw(signature) or (kernel.has_heuristic and model.outside_range(problem)):
+    if reason := model.never_saw(query.signature) or (family.fallback and model.outside_range(query.problem)):
         return reason
-    return None if kernel.extrapolates else _extrapolation(model, problem, signature, device)
+    return _extrapolation(model, query) if family.reach == "measured" else None
 
 
-def _extrapolation(model: Model, problem: Problem, signature: Signature, device: Device) -> str | None:
-    if model.header.arch != device.arch:
-        return f"the model is borrowed from {model.header.arch}, and has no measurements of {device.arch}"
-    if signature not in model.candidates:
+def _extrapolation(model: Model, query: Query) -> str | None:
+    if model.header.arch != query.device.arch:
+        return f"the model is borrowed from {model.header.arch}, and has no measurements of {query.device.arch}"
+    if query.signature not in model.candidates:
         return "the model never saw this mix of dtype, layout and alignment"
-    return model.outside_range(problem)
+    return model.outside_range(query.problem)
+
+
+# The three rankings.
 
 
 def _by_model(query: Query, found: Found, reason: str | None) -> list[Prediction]:
-    model = found.model
-    scorer = scorer_of(model)
-    facts, own = scorer.facts(query.problem, query.device), scorer.own_candidates(query.signature, query.device)
+    model, scorer = found.model, scorer_of(found.model.lent_to(query.device))
+    numbers, own = scorer.numbers(query.problem, query.device), scorer.own_candidates(query.signature, query.device)
     candidates: Candidates = own
-    rows = None  # all that suit the problem
+    rows = None  # all that are worth scoring
     if query.given is not None:
-        candidates = _given_candidates(query, model.header.knobs)
-        rows = np.arange(len(candidates.configs))
-    elif query.max_configs is not None or not query.split_k:
-        rows = own.most_useful if query.split_k else own.most_useful[~query.kernel.splits_k(own.tiles)[own.most_useful]]
-        rows = scorer.suited(facts, own, np.sort(rows[: query.max_configs]))
-    ranking = scorer.rank(facts, own, query.top, candidates, rows)
+        candidates, rows = _given(query, model.family, model)
+    elif query.max_configs is not None or not query.split_k or query.where is not None or model.header.where:
+        rows = _allowed(query, model, own, own.most_useful)[: query.max_configs]
+        rows = _or_all(scorer.worth_scoring(numbers, own, np.sort(rows)), rows)
+    ranking = scorer.rank(numbers, own, query.top, candidates, rows)
 
     extrapolated, name = reason is not None, query.device.name
     if reason is None and name not in model.header.devices:
@@ -182,65 +241,77 @@ def _by_model(query: Query, found: Found, reason: str | None) -> list[Prediction
     ]
 
 
-def _by_heuristic(query: Query, heuristic: Heuristic, reason: str | None) -> list[Prediction]:
-    problem, signature, device, kernel = query.problem, query.signature, query.device, query.kernel
+def _by_heuristic(query: Query, heuristic: Any, reason: str | None, model: Model | None = None) -> list[Prediction]:
+    """`model` is the one that did not answer. Its `where` still holds."""
+    problem, device, family = query.problem, query.device, query.family
     if query.given is not None:
-        candidates = _given_candidates(query)
-        rows = np.arange(len(candidates.configs))
+        candidates, rows = _given(query, family, model)
     else:
-        candidates = space_candidates(kernel, signature, device)
-        if not candidates.offered:
-            candidates = Candidates(kernel, signature, device, [kernel.propose(problem, device, heuristic)])
-        suits = kernel.suits(Facts.of(problem, device), candidates.tiles)
-        rows = np.flatnonzero(suits & (query.split_k | ~kernel.splits_k(candidates.tiles)))
+        candidates = family.heuristic_candidates(problem, device, heuristic)
+        rows = _allowed(query, model, candidates, candidates.rows)
+        is_worth_it = family.is_worth_scoring(family.problem_numbers(problem, device), list(candidates.table.T))
+        rows = _or_all(rows[is_worth_it[rows]], rows)
     if not len(rows):
-        raise _no_candidate(query, candidates.offered)
-    costs = kernel.costs(problem, device, heuristic, candidates)[rows]
+        raise _no_candidate(query, model, candidates.offered)
+    costs = family.costs(problem, device, heuristic, candidates)[rows]
     best = rows[[costs.argmin()] if query.top == 1 else costs.argsort(kind="stable")[: query.top]]
     return [Prediction(candidates.configs[row], "heuristic", device.name, reason) for row in best]
 
 
-def _no_candidate(query: Query, offered: Sequence[Config]) -> InputError:
-    for config in offered[:1]:
-        for limit in query.kernel.checks(query.signature, config, query.device):
-            if not limit.passed:
-                return InputError(f"no candidate passes the limits of {query.device}; {config} fails on {limit}")
+def _by_nearest_problem(query: Query, model: Model, reason: str | None) -> list[Prediction]:
+    every = remembered_candidates(model.family, query.signature, query.device, tuple(model.configs))
+    allowed = {every.configs[row] for row in _allowed(query, model, every, every.rows)} & set(
+        query.given or every.configs
+    )
+    for place in model.neighbours.nearest_first(query.problem) if allowed else ():
+        nearest = model.neighbours.problems[place]
+        if best := [model.configs[index] for index in model.measured[nearest] if model.configs[index] in allowed]:
+            reason = f"{reason}, so this is the best config of the nearest measured problem, {nearest}"
+            return [Prediction(config, "heuristic", query.device.name, reason) for config in best[: query.top]]
+    raise _no_candidate(query, model, model.configs if query.given is None else query.given)
+
+
+def _or_all(rows: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """A config that is not worth scoring is still better than none."""
+    return rows if len(rows) else allowed
+
+
+# The limits that are not the family's: the user's `where`, and that a table's config has run.
+
+
+def limits_on(query: Query, model: Model | None, config: Config) -> list[Check]:
+    family = model.family if model else query.family
+    checks = list(family.checks(query.signature, config, query.device))
+    if model and model.measured:
+        has_run = model.has_run.get(config)
+        runs = "a config that was never tried" if has_run is None else f"a config that {'ran' if has_run else 'failed'}"
+        checks.append(Check("the model's data", bool(has_run), runs, "one that ran"))
+    if where := _where(query, model):
+        checks.append(where.check(family.problem_values(query.problem), family.config_defaults(), config))
+    return checks
+
+
+def _where(query: Query, model: Model | None) -> Where | None:
+    return all_of([model.header.where if model else None, query.where])
+
+
+def _given(query: Query, family: Family, model: Model | None) -> tuple[Candidates, np.ndarray]:
+    candidates = remembered_candidates(family, query.signature, query.device, query.given)
+    rows = _allowed(query._replace(split_k=True), model, candidates, candidates.rows)
+    if model and model.measured:
+        rows = rows[[model.has_run.get(candidates.configs[row], False) for row in rows]]
+    return candidates, rows
+
+
+def _allowed(query: Query, model: Model | None, candidates: Candidates, rows: np.ndarray) -> np.ndarray:
+    if where := _where(query, model):
+        family = model.family if model else query.family
+        rows = rows[candidates.passing(where, family.problem_values(query.problem), family.config_defaults())[rows]]
+    return rows if query.split_k else rows[~candidates.splits_k[rows]]
+
+
+def _no_candidate(query: Query, model: Model | None, offered: Iterable[Config]) -> InputError:
+    failures = ((config, limit) for config in offered for limit in limits_on(query, model, config) if not limit.passed)
+    if failure := next(failures, None):
+        return InputError(f"no candidate passes the limits of {query.device}; {failure[0]} fails on {failure[1]}")
     return InputError("there are no candidates to rank")
-
-
-def check(problem: Problem, config: Config, device: DeviceLike, *, kernel: str = "triton") -> list[Check]:
-    """Every hard limit, with what the config needs and whether it passed."""
-    require_type("config", config, Config, "a predictor.Config")
-    query = _query(problem, get_device(device), choose_kernel(kernel, None))
-    return list(query.kernel.checks(query.signature, config, query.device))
-
-
-def choose_kernel(name: str | None, model: Model | None) -> Kernel:
-    if name is not None:
-        require_type("kernel", name, str, "a name")
-    if model is not None:
-        if name not in (None, model.header.kernel):
-            raise InputError(f"the model is for the {model.header.kernel} kernel, not {name}")
-        return get_kernel(model.header.kernel)
-    if name is not None and name not in BUILT_IN:
-        raise InputError(f"{unknown('kernel', name, BUILT_IN)}; a kernel of your own needs its model")
-    return get_kernel(name or "triton")
-
-
-def _query(problem: Problem, device: Device, kernel: Kernel, max_configs: int | None = None) -> Query:
-    require_type("problem", problem, Problem, "a Gemm or a Conv2d")
-    kernel.require(problem, device)
-    budget = None if max_configs is None else whole_number("max_configs", max_configs)
-    return Query(problem, kernel.signature(problem), device, kernel, budget)
-
-
-def _distinct_configs(candidates: Iterable[Config]) -> tuple[Config, ...]:
-    require_type("candidates", candidates, Iterable, "a list of predictor.Config")
-    configs = list(candidates)
-    for config in configs:
-        require_type("each of candidates", config, Config, "a predictor.Config")
-    return tuple(dict.fromkeys(configs))
-
-
-def _given_candidates(query: Query, knobs: Sequence[str] = ()) -> Candidates:
-    return remembered_candidates(query.kernel, query.signature, query.device, query.given, tuple(knobs))

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from predictor.cli import main
 from predictor.data.storage import load_dataset
-from predictor.learning.training import train
+from predictor.training.training import train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from predictor import Config, rank
-from predictor.collection.mixes import mix
-from predictor.kernels.tma import obstacle
+from predictor.families.mixes import mix
+from predictor.families.tma import obstacle
 from predictor.problem import DIRECTIONS
 
 GOLDEN = Path(__file__).with_name("golden")

@@ -208,7 +208,7 @@ main("collect --out never.parquet --scheduler localhost".split())
 main("devices auto".split())
 main("check --device h100 --block-m 64 --block-n 64 --block-k 64 --compile".split())
 try:
-    import predictor.gpu
+    from predictor.gpu import autotune
 except ImportError as error:
     print(error)
 """

@@ -1,35 +1,32 @@
 """What lies behind a pick."""
 
 from collections import Counter
+from typing import Any
 
 from ..config import Config
-from ..device import Device
-from ..kernels.base import Kernel, tiles_table
-from ..kernels.tiling import Facts, Tiles
-from ..model import Model
-from ..model.features import config_features
-from ..problem import Problem
-from ..ranking import choose_model
+from ..families.table import UsersTable
+from ..families.tiled import TiledFamily
+from ..ranking import Query, choose_model, limits_on
 
 
-def quantities(problem: Problem, device: Device, kernel: Kernel, config: Config) -> dict[str, float]:
-    """The features that a model gets, by name."""
-    knobs = kernel.knobs_with(())
-    (row,) = tiles_table(kernel, kernel.signature(problem), device, [config], knobs)
-    features = config_features(kernel, Facts.of(problem, device), Tiles.from_table(row, knobs))
-    return {name: float(value) for name, value in features.items()}
+def quantities(query: Query, config: Config) -> dict[str, float]:
+    """The features that a model gets of a tile, by name. There are none where no tile is known."""
+    family = query.family
+    if not isinstance(family, TiledFamily | UsersTable) or config.block_m is None:
+        return {}
+    problem: Any = query.problem
+    (numbers,) = family.config_numbers(query.signature, query.device, [config])
+    found = family.quantities(family.problem_numbers(problem, query.device), list(numbers))
+    return {name: float(value) for name, value in found.items()}
 
 
-def removed(problem: Problem, device: Device, kernel: Kernel, model: Model | None) -> str:
+def removed(query: Query) -> str:
     """What each limit takes out of the kernel's space and the model's candidates."""
-    signature = kernel.signature(problem)
-    configs = set(kernel.space(signature, device))
-    if found := choose_model(problem, signature, device, kernel, model)[0]:
+    configs, model = set(query.family.space(query.signature, query.device)), query.model
+    if found := choose_model(query)[0]:
         model = found.model
-        configs |= {model.configs[index] for index in model.candidates[model.closest_signature(signature)]}
-    failures = [
-        [check.name for check in kernel.checks(signature, config, device) if not check.passed] for config in configs
-    ]
+        configs |= {model.configs[index] for index in model.candidates[model.closest_signature(query.signature)]}
+    failures = [[check.name for check in limits_on(query, model, config) if not check.passed] for config in configs]
     by_limit = sorted(Counter(name for names in failures for name in names).items())
     detail = "".join(f"; {name}: {count}" for name, count in by_limit)
     return f"the limits removed {sum(map(bool, failures))} of {max(len(configs), 1)} candidates{detail}"

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..config import Config
-from ..device import Device, get_device
+from ..device import Device
+from ..devices import get_device
 from ..errors import InputError
 from ..files import read_bytes, write_text
 from ..model.file import load_model
@@ -62,6 +63,7 @@ def _add_exporter(exporters: Any, name: str, render: Any, comment: str | None = 
     parser, seal = shared.add_command(exporters, name, render), comment and (f"export {name}", comment)
     parser.set_defaults(run=_export, render=render, seal=seal)
     shared.add_device(parser)
+    shared.add_where(parser)
     add_out(parser, lambda _, out: not seal or is_sealed(out, *seal), "FILE", "the file to write")
     return parser
 
@@ -96,7 +98,9 @@ def _picks(
     problems: Iterable[Problem], options: argparse.Namespace, device: Device, kernel: str
 ) -> tuple[dict[Problem, Config], str]:
     picks = {
-        problem: rank(problem, device, top=1, kernel=kernel, model=options.model, heuristic=options.heuristic)[0]
+        problem: rank(
+            problem, device, top=1, kernel=kernel, model=options.model, heuristic=options.heuristic, where=options.where
+        )[0]
         for problem in problems
     }
     sources = Counter(pick.source for pick in picks.values())
@@ -143,12 +147,16 @@ def _rocmlir(options: argparse.Namespace, device: Device) -> tuple[str, str]:
 
 def _hipblaslt(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A file for HIPBLASLT_TUNING_OVERRIDE_FILE. Checked against hipBLASLt's source only."""
+    from ..families.hipblaslt.library import read_tables
     from ..formats.hipblaslt.override import choose_solutions, git_version, override_file
-    from ..kernels.hipblaslt.library import read_tables
 
     problems, tables = dict.fromkeys(_gemms(options, device)), read_tables([options.library], device)
     version = git_version(options.library) if options.git_version is None else options.git_version
-    rows = [(p, solution) for p in problems for solution in choose_solutions(tables, p, device, options.model)]
+    rows = [
+        (p, solution)
+        for p in problems
+        for solution in choose_solutions(tables, p, device, options.model, options.where)
+    ]
     far = sum(rank(p, device, top=1, kernel="hipblaslt", model=options.model)[0].extrapolated for p in problems)
     note = f"{len(rows)} rows for {len(problems)} problems, {far} of them extrapolated"
     return override_file(rows, device, version), f"{note}. The format is checked against hipBLASLt's source only"
@@ -159,25 +167,27 @@ def _miopen(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     from ..formats.miopen.database import read_winners, user_database
 
     convs = dict.fromkeys(_only(Conv2d, options, device, "GEMMs, and MIOpen's perf-db holds only convs"))
-    text = user_database(convs, read_winners([options.library], device), device, options.model)
+    text = user_database(convs, read_winners([options.library], device), device, options.model, options.where)
     return text, f"{len(text.splitlines())} entries. The format is checked against MIOpen's source only"
 
 
 def _c(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """One C header with no dependencies, distilled from the models."""
-    from ..learning.c_header import c_header
+    from ..formats.c.header import c_header
 
     ops = [options.op] if options.op else ["gemm", "conv2d"]
     nearest = [found.model for op in ops for found in islice(models_for(device, "triton", op), 1)]
     of_timings = [model for model in nearest if not model.header.winners_only]
-    text = c_header([load_model(options.model)] if options.model else of_timings, device, progress=True)
+    text = c_header(
+        [load_model(options.model)] if options.model else of_timings, device, where=options.where, progress=True
+    )
     return text, f"{len(text) / 1000:.0f} KB"
 
 
 def tune_next(options: argparse.Namespace) -> None:
     """List the sizes of a workload that are most worth adding to hipBLASLt's grid."""
+    from ..families.hipblaslt.library import read_tables
     from ..formats.hipblaslt.gaps import grid_gaps
-    from ..kernels.hipblaslt.library import read_tables
 
     device = get_device(options.device)
     problems = _gemms(options, device)

@@ -7,7 +7,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..device import Device, get_device
+from ..device import Device
+from ..devices import get_device
 from ..errors import InputError
 from ..files import STDIN, is_stream
 from ..problem import DIRECTIONS

@@ -7,13 +7,14 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zipfile import is_zipfile
 
 from ..errors import InputError
-from ..files import read_bytes, write_text
-from ..model import Model
+from ..families.seeds.table import table_names
+from ..files import STDIN, read_bytes, write_text
 from ..model.file import load_model, opened
 from ..model.finding import models_for, shipped_models
-from ..seeds.table import table_names
+from ..model.model import Model
 from . import options as shared
 from .out import add_out, is_sealed, sealed
 from .output import print_verdict
@@ -21,6 +22,8 @@ from .output import print_verdict
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
     from ..evaluation.scoring import Scores
+
+    Scored = tuple[Scores, list[str]]
 
 log = logging.getLogger(__name__)
 _SEEDS_SEAL = "fit-seeds", "# {}"
@@ -38,15 +41,16 @@ def add_commands(commands: Any) -> None:
     who = parser.add_mutually_exclusive_group()
     who.add_argument("--model", help="score this model, or 'shipped', on every problem, and do not refit")
     who.add_argument("--cross-validate", action="store_true", help="hold out each fifth in turn; for small datasets")
+    _add_baseline(parser)
     add_out(parser, _is_a_report, "DIR", "for metrics.json and report.html")
     parser.set_defaults(out_files=["metrics.json", "report.html"])
 
     parser = shared.add_command(commands, "compare", compare)
-    parser.add_argument(
-        "a", metavar="A", help=f"a model file, shipped, a .toml seed table, seeds, {', '.join(table_names())}"
-    )
+    pickers = f"a model file, shipped, a table of picks, a .toml seed table, seeds, {', '.join(table_names())}"
+    parser.add_argument("a", metavar="A", help=f"{pickers}. With --baseline it is left out")
     parser.add_argument("b", metavar="B", help="the same; the one that is to replace A")
-    _add_data(parser, "+")
+    _add_data(parser, "*")
+    _add_baseline(parser)
     parser.add_argument(
         "--threshold", type=_percent, default=2, metavar="PERCENT", help="for any size class (default: 2)"
     )
@@ -85,7 +89,14 @@ def _add_data(parser: argparse.ArgumentParser, how_many: str) -> None:
     shared.add_device(parser, required=False)
     shared.add_kernel(parser)
     parser.add_argument("--knobs", type=shared.names, metavar="A,B", help="the columns that are the kernel's own knobs")
+    parser.add_argument("--problem", type=shared.names, metavar="A,B", help="the columns that describe a problem")
+    parser.add_argument("--tile", type=shared.names, metavar="M,N,K", help="the knobs that are the tile's sides")
+    shared.add_where(parser)
     parser.add_argument("--winners", action="store_true", help="use only each problem's best config, and no times")
+
+
+def _add_baseline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--baseline", metavar="FILE", help="a table of your own heuristic's picks, to lead with")
 
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
@@ -102,8 +113,8 @@ def _load(options: argparse.Namespace) -> "Dataset":
     from ..data.storage import bundled_datasets, load_dataset
 
     paths = options.datasets or bundled_datasets(options.kernel)
-    how = {name: getattr(options, name) for name in ("device", "kernel", "knobs", "winners")}
-    if not (dataset := load_dataset(*paths, **how).comparable()).sweeps:
+    how = {name: getattr(options, name) for name in ("device", "kernel", "knobs", "winners", "problem", "tile")}
+    if not (dataset := load_dataset(*paths, **how).where(options.where).comparable()).sweeps:
         raise InputError("no problem in the data has a result")
     return noticing_gaps(dataset)
 
@@ -113,15 +124,16 @@ def _training(options: argparse.Namespace, dataset: "Dataset") -> dict[str, Any]
     if base == shared.SHIPPED:
         op = dataset.sweeps[0].problem.op
         base = (shipped_models("sm_90", dataset.metadata.kernel, op) or shipped_models("sm_90", "triton", op))[0]
-    settings = {name: getattr(options, name) for name in ("seed", "quick", "max_configs")}
+    settings = {name: getattr(options, name) for name in ("seed", "quick", "max_configs", "where")}
     return settings | {"base": opened(base), "progress": True}
 
 
 def train(options: argparse.Namespace) -> None:
     """Train a model, and print how it does on held-out problems."""
     from ..evaluation.metrics import held_out_lines
-    from ..evaluation.pruning import FLAT_RULE, pruning
-    from ..learning.training import train
+    from ..evaluation.pruning import pruning
+    from ..families.tiled import FLAT_RULE
+    from ..training.training import train
 
     dataset = _load(options)
     settings = _training(options, dataset)
@@ -156,17 +168,26 @@ def evaluate(options: argparse.Namespace) -> None:
     if options.model == shared.SHIPPED:
         model = _nearest_model(dataset)
     how = {"model": model, "cross_validate": options.cross_validate, "command": options.command}
+    how["baseline"] = options.baseline
     print(terminal_text(evaluate(dataset, options.out, **how, **_training(options, dataset))))
     log.info("%s\nwrote metrics.json and report.html in %s", dataset.summary(), options.out)
 
 
-def _scores(dataset: "Dataset", picker: str) -> tuple["Scores", list[str]]:
+def _is_a_picker(name: str) -> bool:
+    """And no table. A model is a zip archive."""
+    is_a_name = not (Path(name).suffix or Path(name).exists() or name == STDIN)
+    return is_a_name or name.endswith((".toml", ".model")) or (Path(name).is_file() and is_zipfile(name))
+
+
+def _scores(dataset: "Dataset", picker: str) -> "Scored":
     """A picker's scores, and the ends of sentences that say why they may mislead."""
-    from ..evaluation.pickers import by_heuristic, by_model
+    from ..evaluation.pickers import by_heuristic, by_model, from_table
     from ..evaluation.scoring import score
 
     if picker != shared.SHIPPED and (picker.endswith(".toml") or not (Path(picker).suffix or Path(picker).is_file())):
         return score(dataset, list(map(by_heuristic(dataset, picker), dataset.sweeps)), baseline=True), []
+    if picker != shared.SHIPPED and not _is_a_picker(picker):
+        return score(dataset, list(map(from_table(dataset, picker), dataset.sweeps)), baseline=True), []
     model = None if picker == shared.SHIPPED else load_model(picker)
     answers, caveats = list(map(by_model(dataset, model), dataset.sweeps)), []
     if reasons := Counter(answer.fallback_reason for answer in answers if answer.fallback_reason):
@@ -184,20 +205,35 @@ def _scores(dataset: "Dataset", picker: str) -> tuple["Scores", list[str]]:
 
 def compare(options: argparse.Namespace) -> int:
     """Compare two pickers problem by problem. Exits 1 if B is slower than A past a threshold."""
+    pickers = [options.a, options.b]
+    if options.baseline:
+        if not _is_a_picker(options.b):
+            options.datasets.insert(0, pickers.pop())
+        pickers.insert(0, options.baseline)
+    if not options.datasets:
+        raise InputError("compare needs a DATASET")
+    dataset = _load(options)
+    scores = [_scores(dataset, picker) for picker in pickers]
+    verdicts = [_verdict(options, dataset, (a, pickers[-1]), old, scores[-1]) for a, old in zip(pickers[:-1], scores)]
+    print_verdict("\n\n".join(text for text, _ in verdicts))
+    return int(any(fails for _, fails in verdicts))
+
+
+def _verdict(
+    options: argparse.Namespace, dataset: "Dataset", names: tuple[str, str], a: "Scored", b: "Scored"
+) -> tuple[str, bool]:
+    """On the problems that both answer."""
     from ..evaluation.compare import Comparison
 
-    dataset = _load(options)
-    (old, of_old), (new, of_new) = (_scores(dataset, picker) for picker in (options.a, options.b))
-    comparison = Comparison(dataset, (options.a, options.b), old, new)
+    comparison = Comparison.where_both_apply(dataset, names, a[0], b[0])
     failures = comparison.failures(options.threshold / 100, options.worst_threshold / 100)
     paragraphs = [
         comparison.text(markdown=options.format == "markdown"),
-        *(f"A {caveat}" for caveat in of_old),
-        *(f"B {caveat}" for caveat in of_new),
+        *(f"A {caveat}" for caveat in a[1]),
+        *(f"B {caveat}" for caveat in b[1]),
         f"FAIL: {'; '.join(failures)}." if failures else f"PASS: no size class loses over {options.threshold:g}%.",
     ]
-    print_verdict("\n\n".join(paragraphs))
-    return int(bool(failures))
+    return "\n\n".join(paragraphs), bool(failures)
 
 
 def fit_seeds(options: argparse.Namespace) -> None:
@@ -205,7 +241,7 @@ def fit_seeds(options: argparse.Namespace) -> None:
     from ..evaluation.compare import Comparison
     from ..evaluation.pickers import by_heuristic
     from ..evaluation.scoring import score
-    from ..evaluation.seed_search import fit_seeds
+    from ..families.seeds.search import fit_seeds
 
     if not options.out.endswith(".toml"):
         raise InputError("--out must end in .toml, which is how --heuristic knows a file")

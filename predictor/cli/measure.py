@@ -5,10 +5,10 @@ import math
 from contextlib import closing
 from typing import Any
 
-from ..collection.mixes import MIXES, mix
-from ..device import get_device
+from ..devices import get_device
 from ..errors import InputError
-from ..kernels import LAUNCHABLE
+from ..families import LAUNCHABLE
+from ..families.mixes import MIXES, mix
 from ..model.file import load_model
 from . import options as shared
 
@@ -31,9 +31,9 @@ def add_commands(commands: Any) -> None:
 
 def collect(options: argparse.Namespace) -> None:
     """Time a kernel's configs, and the vendor library, on the GPU at hand, and write a dataset."""
-    from ..collection.collect import collect
-    from ..collection.runners import Cluster, Local
     from ..formats.shapes import read_shapes
+    from ..gpu.collect.collect import collect
+    from ..gpu.collect.runners import Cluster, Local
 
     if not options.budget > 0:
         raise InputError("--budget must be a positive number of seconds")

@@ -2,16 +2,17 @@
 
 import argparse
 import logging
-from dataclasses import MISSING, fields
 from typing import Any
 
-from ..columns import COLUMN_TYPES, with_axes_joined
-from ..device import Device, get_device
+from ..columns import COLUMN_TYPES, usual_problem
+from ..device import Device
+from ..devices import get_device
 from ..errors import InputError
-from ..kernels import BUILT_IN
-from ..kernels.hipblaslt.problem_type import SCALES
-from ..problem import DIRECTIONS, Conv2d, Gemm, Problem
-from ..seeds.table import table_names
+from ..families.hipblaslt.problem_type import SCALES
+from ..families.seeds.table import table_names
+from ..family import BUILT_IN, Family
+from ..frozen import Value, value_of
+from ..problem import DIRECTIONS
 
 log = logging.getLogger(__name__)
 SHIPPED = "shipped"  # in the place of a model's file
@@ -78,21 +79,39 @@ def add_problem(parser: argparse.ArgumentParser) -> None:
         else:
             names = [flag(name), f"-{name}"] if len(name) == 1 else [flag(name)]
             group.add_argument(*names, type=kind, metavar=_METAVARS.get(name, "N" if kind is int else "NAME"))
+    group.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a further column of your own table's problems",
+    )
+
+
+def add_where(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--where", metavar="EXPR", help='a hard limit of yours, such as "split_k == 1 and block_k <= 128"'
+    )
 
 
 def problem_options(options: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in COLUMN_TYPES if (value := getattr(options, name)) is not None}
 
 
-def read_problem(options: argparse.Namespace) -> Problem:
-    given = with_axes_joined(problem_options(options))
-    own = {kind: {field.name for field in fields(kind)} for kind in (Gemm, Conv2d)}
-    kind = Conv2d if given.keys() - own[Gemm] and not given.keys() >= {"m", "n", "k"} else Gemm
-    if strange := given.keys() - own[kind]:
-        raise InputError(f"{flag(min(strange))} does not belong to a {kind.op}")
-    if missing := [flag(field.name) for field in fields(kind) if field.default is MISSING and field.name not in given]:
-        raise InputError(f"a {kind.op} needs {', '.join(missing)}")
-    return kind(**given)
+def read_problem(options: argparse.Namespace, family: Family) -> Any:
+    further = settings("--column", options.column)
+    if not further and not family.problem_columns():
+        return usual_problem(problem_options(options), flag)
+    if missing := [name for name in family.problem_columns() if name not in further]:
+        raise InputError(f"a problem of the {family.name} kernel needs --column {missing[0]}=VALUE")
+    return family.problem(problem_options(options) | further)
+
+
+def settings(option: str, given: list[str]) -> dict[str, Value]:
+    """From NAME=VALUE, with each value read as a table's cell is."""
+    if bad := [one for one in given if "=" not in one]:
+        raise InputError(f"write {option} as NAME=VALUE, not {bad[0]!r}")
+    return {name.strip(): value_of(name, value.strip()) for name, _, value in (one.partition("=") for one in given)}
 
 
 def announce_device(name: str) -> Device:

@@ -14,7 +14,7 @@ from ..files import STDIN, is_stream, read_bytes, require_writable
 
 IsOwn = Callable[[argparse.Namespace, Path], bool]
 
-_INPUT_OPTIONS = ("shapes", "device", "model", "base", "heuristic", "start", "library")  # those that may name a file
+_INPUT_OPTIONS = ("shapes", "device", "model", "base", "heuristic", "start", "library", "baseline")  # of files
 _SEAL = "Made by Tile Predictor's {command}, which replaces it unless it is edited. crc32 {checksum:08x}"
 
 

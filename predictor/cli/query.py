@@ -10,20 +10,27 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from ..columns import table_rows
-from ..config import FIELDS, VENDOR, Config
-from ..device import Device, get_device, known_devices
+from ..columns import table_rows, usual_problem
+from ..config import FIELDS, Config
+from ..device import Device, known_devices
+from ..devices import get_device
 from ..errors import InputError, missing_extra
-from ..kernels import LAUNCHABLE, get_kernel
-from ..kernels.auto import Auto, runner
-from ..kernels.inductor import Inductor, template_name
-from ..kernels.tiling import MEMORY_LATENCY_US
-from ..kernels.tma import Tma
-from ..limits import Usage
+from ..families import LAUNCHABLE
+from ..families.auto import Auto
+from ..families.inductor import Inductor, template_name
+from ..families.ours import runner
+from ..families.resources import Usage
+from ..families.table import UsersTable
+from ..families.tiling import MEMORY_LATENCY_US
+from ..families.tma import Tma
+from ..families.vendor import VENDOR
+from ..family import Family
+from ..limits import all_of
 from ..model.file import opened
 from ..model.finding import shipped_folder
+from ..model.model import Model
 from ..problem import Problem
-from ..ranking import Prediction, check, choose_kernel, rank
+from ..ranking import Prediction, choose_family, limits_on, make_query, rank
 from . import options as shared
 from .explain import quantities, removed
 from .output import add_format, print_rows, print_verdict
@@ -31,6 +38,7 @@ from .output import add_format, print_rows, print_verdict
 log = logging.getLogger(__name__)
 WORTH_PROCESSES = 20_000  # problems; each process takes a second to start
 _EXPLAINED = ("waves", "last_wave_fill", "padding", "occupancy", "k_steps", "overlap_us")
+_USUAL = {"num_warps": 4, "num_stages": 2, "split_k": 1}
 _LEGEND = (
     "efficiency: predicted, as a share of the first pick's speed. padding: work done over work needed. "
     "occupancy: workgroups that fit on one unit, estimated. overlap_us: compute that hides each load."
@@ -46,15 +54,22 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--max-configs", type=shared.count, metavar="N", help="hold the model to its N most useful")
     parser.add_argument("--explain", action="store_true", help="show the leaders, and what decided among them")
     parser.add_argument("--shapes", metavar="FILE", help="a table of problems or a program's log; - is standard input")
+    parser.add_argument("--candidates", metavar="FILE", help="a table of the only configs to rank")
+    shared.add_where(parser)
     add_format(parser)
     shared.add_problem(parser)
 
     parser = shared.add_command(commands, "check", check_config)
     shared.add_device(parser)
     shared.add_kernel(parser)
-    for name, default in zip(FIELDS, (None, None, None, 4, 2, 1)):
-        parser.add_argument(shared.flag(name), type=int, default=default, required=default is None, metavar="N")
-    parser.add_argument("--knob", action="append", default=[], metavar="NAME=N", help="one of the kernel's own knobs")
+    parser.add_argument("--model", help="a model file, which brings its kernel, its knobs and its --where")
+    shared.add_where(parser)
+    for name in FIELDS:
+        default = f" (default: {_USUAL[name]})" if name in _USUAL else ""
+        parser.add_argument(shared.flag(name), type=int, metavar="N", help=f"the config's {name}{default}")
+    parser.add_argument(
+        "--knob", action="append", default=[], metavar="NAME=VALUE", help="one of the kernel's own knobs"
+    )
     parser.add_argument(
         "--compile", action="store_true", help="ask Triton or IREE for registers, spills and shared bytes"
     )
@@ -65,14 +80,14 @@ def add_commands(commands: Any) -> None:
     add_format(parser)
 
 
-def _problems(options: argparse.Namespace, device: Device) -> list[Problem]:
+def _problems(options: argparse.Namespace, device: Device, family: Family) -> list[Problem]:
     if options.shapes is None:
-        return [shared.read_problem(options)]
-    if given := shared.problem_options(options):
+        return [shared.read_problem(options, family)]
+    if given := shared.problem_options(options) | dict.fromkeys(["column"] if options.column else []):
         raise InputError(f"{shared.flag(min(given))} describes one problem: with --shapes, make it a column")
     from ..formats.shapes import read_shapes
 
-    return read_shapes(options.shapes, device)
+    return read_shapes(options.shapes, device, family if isinstance(family, UsersTable) else None)
 
 
 def _rank(problem: Problem, **how: Any) -> list[Prediction]:
@@ -96,20 +111,26 @@ def _on_all_cores(ranker: Callable[[Problem], list[Prediction]], problems: list[
 def predict(options: argparse.Namespace) -> None:
     """Predict configs for one problem or a shapes file."""
     device, model = get_device(options.device), opened(options.model)
-    problems, kernel = _problems(options, device), choose_kernel(options.kernel, model)
-    how = {name: getattr(options, name) for name in ("kernel", "model", "heuristic", "max_configs")}
+    family = choose_family(options.kernel, model)
+    problems = _problems(options, device, family)
+    how = {name: getattr(options, name) for name in ("kernel", "model", "heuristic", "max_configs", "where")}
+    if options.candidates:
+        from ..data.picks import read_candidates
+
+        how["candidates"] = read_candidates(options.candidates, family)
     ranker = partial(_rank, device=device, top=options.top or (5 if options.explain else 1), **how)
     rows, removals, notes = [], [], Counter[str]()
     described: list[dict[str, Any]]
     described = [{"problem": str(one)} for one in problems] if options.format == "table" else table_rows(problems)
     for problem, columns, picks in zip(problems, described, _on_all_cores(ranker, problems)):
-        rows += [_row(columns, place, pick, kernel.name, options.format) for place, pick in enumerate(picks, 1)]
+        rows += [_row(columns, place, pick, family, options.format) for place, pick in enumerate(picks, 1)]
         if options.explain:
+            query = make_query(problem, device, options.kernel, model, options.where)
             for row, pick in zip(rows[-len(picks) :], picks):
-                value = quantities(problem, device, kernel, pick.config)
+                value = quantities(query, pick.config)
                 row["efficiency"] = pick.efficiency and round(pick.efficiency, 3)
-                row |= {name: None if pick.config == VENDOR else round(value[name], 2) for name in _EXPLAINED}
-            removals.append(f"{problem}: {removed(problem, device, kernel, model)}")
+                row |= {name: round(value[name], 2) for name in _EXPLAINED if value}
+            removals.append(f"{problem}: {removed(query)}")
         if picks[0].reason and not options.heuristic:
             notes[f"{'extrapolated' if picks[0].extrapolated else picks[0].source}: {picks[0].reason}"] += 1
         if picks[0].model and picks[0].model != "given" and not picks[0].model.startswith("shipped"):
@@ -122,40 +143,38 @@ def predict(options: argparse.Namespace) -> None:
         print(*removals, _LEGEND, sep="\n", file=sys.stdout if options.format == "table" else sys.stderr)
 
 
-def _row(problem_columns: Mapping[str, Any], place: int, pick: Prediction, kernel: str, style: str) -> dict[str, Any]:
-    row = {**problem_columns, "rank": place}
+def _row(columns: Mapping[str, Any], place: int, pick: Prediction, family: Family, style: str) -> dict[str, Any]:
+    """`columns` are the problem's."""
     config: dict[str, Any] = pick.config.as_dict()
-    if kernel == Auto.name:  # the vendor's library chooses its own tile
-        row["runs"] = runner(pick.config)
-        config = {name: None if pick.config == VENDOR else config.get(name, 0) for name in (*FIELDS, *Tma.knobs)}
-    elif kernel == Inductor.name:
-        row["runs"] = template_name(pick.config)
-        config = {name: None if pick.config == VENDOR else config[name] for name in FIELDS if name != "split_k"}
-    row |= config | {"source": pick.source}
-    if style == "table":
-        row["model"] = pick.model
+    if family.name == Auto.name:  # the vendor's library chooses its own tile
+        own = {name: None if pick.config == VENDOR else config.get(name, 0) for name in (*FIELDS, *Tma.knobs)}
+        config = {"runs": runner(pick.config), **own}
+    elif family.name == Inductor.name:
+        config = {"runs": template_name(pick.config)} | {name: config.get(name) for name in FIELDS[:5]}
+    elif isinstance(family, UsersTable):
+        config = {name: config.get(name) for name in family.knobs}
+    about = {"source": pick.source} | ({"model": pick.model} if style == "table" else {})
     if style == "json":
-        row |= {name: getattr(pick, name) for name in ("device", "reason", "extrapolated", "efficiency", "model")}
-    return row
+        about |= {name: getattr(pick, name) for name in ("device", "reason", "extrapolated", "efficiency", "model")}
+
+    def beside_theirs(ours: dict[str, Any]) -> dict[str, Any]:
+        return {f"pick_{name}" if name in columns or name in config else name: value for name, value in ours.items()}
+
+    return {**columns, **beside_theirs({"rank": place}), **config, **beside_theirs(about)}
 
 
 def check_config(options: argparse.Namespace) -> int:
     """Hold a config against the hard limits. Exits 1 if it breaks one."""
-    if not shared.problem_options(options).keys() - {"dtype", "trans_a", "trans_b"}:
-        options.m = options.n = options.k = 4096  # limits depend on sizes only through their alignment
-    try:
-        knobs = {name: int(value) for name, value in (knob.split("=") for knob in options.knob)}
-    except ValueError:
-        raise InputError("write a knob as NAME=N, with a whole number") from None
-    problem, config = shared.read_problem(options), Config(*(getattr(options, name) for name in FIELDS), knobs=knobs)  # type: ignore[misc]
-    device = get_device(options.device)
-    kernel = options.kernel or "triton"
-    checks = check(problem, config, device, kernel=kernel)
-    usage = _compile(kernel, problem, config, device) if options.compile else None
+    device, model = get_device(options.device), opened(options.model)
+    family = choose_family(options.kernel, model)
+    problem, config = _problem_to_check(options, family, model), _config_to_check(options, family)
+    query = make_query(problem, device, options.kernel, model, options.where)
+    checks = limits_on(query, model, config)
+    usage = _compile(family.name, problem, config, device) if options.compile else None
     lines = [f"{config} for {problem} on {device}"]
     lines += [f"{'ok      ' if one.passed else 'REJECTED'}  {one}" for one in checks]
-    if (config.num_stages or 0) > 1:
-        lines.append(_overlap(kernel, problem, config, device))
+    if (config.num_stages or 0) > 1 and (value := quantities(query, config)):
+        lines.append(_overlap(value))
     if usage is not None:
         lines.append(
             f"compiled: {usage.registers} registers, {usage.spills} spilled, {usage.shared_bytes:,} shared bytes"
@@ -165,8 +184,33 @@ def check_config(options: argparse.Namespace) -> int:
     return int(overflows or not all(one.passed for one in checks))
 
 
-def _overlap(kernel: str, problem: Problem, config: Config, device: Device) -> str:
-    value = quantities(problem, device, get_kernel(kernel), config)
+def _problem_to_check(options: argparse.Namespace, family: Family, model: Model | None) -> Any:
+    """Our limits depend on sizes only through their alignment, so without sizes any problem serves."""
+    if options.column or shared.problem_options(options).keys() - {"dtype", "trans_a", "trans_b"}:
+        return shared.read_problem(options, family)
+    given = next(iter(model.measured), None) if model else None
+    problem = given or usual_problem({"m": 4096, "n": 4096, "k": 4096} | shared.problem_options(options))
+    if where := all_of([model.header.where if model else None, options.where]):
+        read = set(where.reads([*family.problem_values(problem), *family.config_defaults()]).values())
+        if sizes := read - {*family.config_defaults(), *(() if given else ("dtype", "trans_a", "trans_b"))}:
+            raise InputError(f"where reads {min(sizes)}, so give a problem too")
+    return problem
+
+
+def _config_to_check(options: argparse.Namespace, family: Family) -> Config:
+    fields = {name: value for name in FIELDS if (value := getattr(options, name)) is not None}
+    values = fields | shared.settings("--knob", options.knob)
+    if isinstance(family, UsersTable):
+        values = {(family.names or {}).get(name, name): value for name, value in values.items()}
+        if missing := [name for name in family.needed_knobs if name not in values]:
+            raise InputError(f"a config of the {family.name} kernel needs --knob {missing[0]}=VALUE")
+        return family.config(values)
+    if missing := [shared.flag(name) for name in FIELDS[:3] if name not in values]:
+        raise InputError(f"a config needs {', '.join(missing)}")
+    return family.config(_USUAL | values)
+
+
+def _overlap(value: Mapping[str, float]) -> str:
     return (
         f"overlap: each load is hidden behind {value['overlap_iterations']:g} iterations of compute, "
         f"{value['overlap_us']:.2f} us at the peak rate, against an assumed latency of {MEMORY_LATENCY_US} us"
@@ -181,7 +225,7 @@ def _compile(kernel: str, problem: Problem, config: Config, device: Device) -> U
     if config == VENDOR:
         raise InputError("the vendor library has nothing to compile")
     try:
-        compiler = import_module("predictor.gpu.cross_compile")
+        compiler = import_module("predictor.gpu.kernels.cross_compile")
     except ModuleNotFoundError as error:
         raise missing_extra("--compile", error.name, "gpu") from None
     return compiler.usage(problem, config, device, kernel)

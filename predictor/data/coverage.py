@@ -6,9 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..kernels import get_kernel
-from ..kernels.base import Candidates
-from ..kernels.tiling import Facts
+from ..family import Candidates
 from .dataset import Dataset
 from .labels import WINNERS
 
@@ -37,17 +35,14 @@ def coverage(dataset: Dataset) -> float:
 
     Those that do not suit it or are hopeless on it are not counted, since even a full sweep leaves them out.
     """
-    kernel, alike = get_kernel(dataset.metadata.kernel), defaultdict(list)
+    family, alike = dataset.family, defaultdict(list)
     for sweep in dataset.sweeps:
-        alike[kernel.signature(sweep.problem), sweep.device].append(sweep)
+        alike[family.signature(sweep.problem), sweep.device].append(sweep)
     shares, step = [], max(1, len(dataset.sweeps) // SAMPLE)
     for (signature, device), sweeps in alike.items():
         tried = np.unique(np.concatenate([sweep.configs[sweep.in_space] for sweep in sweeps]))
-        pool = Candidates(kernel, signature, device, [dataset.configs[index] for index in tried])
+        pool = Candidates(family, signature, device, [dataset.configs[index] for index in tried])
         for sweep in sweeps[::step]:
-            facts = Facts.of(sweep.problem, device)
-            rows = np.flatnonzero(kernel.suits(facts, pool.tiles))
-            if len(rows):
-                expected = tried[pool.places[rows[~kernel.hopeless(facts, pool.tiles, rows)]]]
-                shares.append(np.isin(expected, sweep.configs).mean())
+            if len(rows := family.expected_in_a_sweep(sweep.problem, device, pool)):
+                shares.append(np.isin(tried[pool.places[rows]], sweep.configs).mean())
     return float(np.median(shares)) if shares else 1.0

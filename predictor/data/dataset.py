@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from math import nan
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,9 @@ from ..columns import table_rows
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
-from ..problem import FOLDS, TEST_FOLD, Problem, group_hash
+from ..family import Family, State, get_family
+from ..limits import all_of
+from ..problem import FOLDS, TEST_FOLD, AnyProblem, group_hash
 from .labels import TIMINGS, WINNERS, Timings, Winners
 
 log = logging.getLogger(__name__)
@@ -30,6 +33,8 @@ class Metadata:
     tuner_chose: bool = False  # a tuner chose the candidates for each problem
     group_by: str = "layer"  # "layer", "cell" (M and N) or "sorted" (the dimensions in any order)
     credit: str = ""
+    is_column_major: bool = False  # as its table was written
+    has_true_times: bool = True  # False: they come from a speed, and only their ratios within a problem are true
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Sweep:
     """The configs that were tried for one problem on one device."""
 
     device: Device
-    problem: Problem
+    problem: Any  # of the dataset's family
     notes: Notes
     configs: np.ndarray  # rising indices into the dataset's configs
     times_us: np.ndarray  # NaN: failed, skipped, or a winner without a time
@@ -118,8 +123,9 @@ class Dataset:
         if not problems.peers_timed.any():
             del problems["peers_timed"]
         problems = problems.astype(dict.fromkeys(problems.select_dtypes(exclude=["number", "bool"]), "category"))
-        configs = pd.DataFrame(config.as_dict() for config in self.configs)
-        configs = configs.astype({name: "Int32" if configs[name].hasnans else "int32" for name in configs})
+        configs = pd.DataFrame([config.as_dict() for config in self.configs], dtype=object).convert_dtypes()
+        whole = [name for name in configs.select_dtypes("integer") if configs[name].abs().max() < 2**31]
+        configs = configs.astype({name: "Int32" if configs[name].hasnans else "int32" for name in whole})
 
         def joined(name: str) -> np.ndarray:
             return np.concatenate([getattr(sweep, name) for sweep in sweeps])
@@ -157,20 +163,32 @@ class Dataset:
         return list(dict.fromkeys(knob for config in self.configs for knob in config.knobs))
 
     @cached_property
-    def numbers(self) -> np.ndarray:
-        """A row of `Config.numbers` for each config."""
-        return np.array([config.numbers for config in self.configs])
+    def state(self) -> State:
+        problems, family = [sweep.problem for sweep in self.sweeps], get_family(self.metadata.kernel)
+        return family.state_of(problems, self.configs, self.metadata.is_column_major)
+
+    @cached_property
+    def family(self) -> Family:
+        return get_family(self.metadata.kernel, self.state)
 
     @cached_property
     def splits_k(self) -> np.ndarray:
         return np.array([config.split_k > 1 for config in self.configs])
 
-    def group(self, problem: Problem) -> int:
+    @cached_property
+    def credits(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of the family's partial credits: a number for each config that equal parts share, and its worth."""
+        parts = [self.family.partial_credits(config) for config in self.configs]
+        numbers: dict[Any, int] = {}
+        codes = [[numbers.setdefault(part, len(numbers)) for part, _ in row] for row in parts]
+        return np.array(codes).T.copy(), np.array([credit for _, credit in parts[0]])
+
+    def group(self, problem: Any) -> int:
         """Problems of one group are too alike to be on both sides of a split."""
+        if self.metadata.group_by == "layer":
+            return group_hash(problem.layer)
         _, m, n, k = problem.bmnk
-        return group_hash(
-            {"layer": problem.layer, "cell": (m, n), "sorted": tuple(sorted((m, n, k)))}[self.metadata.group_by]
-        )
+        return group_hash((m, n) if self.metadata.group_by == "cell" else tuple(sorted((m, n, k))))
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -179,6 +197,20 @@ class Dataset:
 
     def subset(self, sweeps: Iterable[Sweep]) -> "Dataset":
         return replace(self, sweeps=list(sweeps))
+
+    def where(self, condition: str | None) -> "Dataset":
+        """With only the configs for which the condition holds."""
+        if (where := all_of([condition])) is None:
+            return self
+        sweeps, defaults, masks = [], self.family.config_defaults(), dict[tuple[Any, ...], np.ndarray]()
+        for sweep in self.sweeps:
+            values = self.family.problem_values(sweep.problem)
+            if (key := tuple(values[name] for name in where.reads(values).values())) not in masks:
+                masks[key] = np.array(list(map(where.test(values, defaults), self.configs)))
+            sweeps.append(sweep.only(masks[key][sweep.configs]))
+        if not (kept := self.subset(sweep for sweep in sweeps if len(sweep.configs)).usable()).sweeps:
+            raise InputError(f"no config that ran passes where {where.text!r}")
+        return kept
 
     def usable(self) -> "Dataset":
         """Without the problems on which every config failed."""
@@ -218,12 +250,12 @@ class DatasetBuilder:
     """Gathers rows into a dataset. Repeated rows are merged to the median of their times."""
 
     def __init__(self) -> None:
-        self._sweeps: dict[tuple[Device, Problem], tuple[int, Notes]] = {}
+        self._sweeps: dict[tuple[Device, AnyProblem], tuple[int, Notes]] = {}
         self._configs: dict[Config, int] = {}
         self._sweep_ids, self._config_ids, self._times_us = array("q"), array("q"), array("d")
         self._in_space, self._skipped = array("b"), array("b")
 
-    def sweep_id(self, device: Device, problem: Problem, notes: Notes | None = None) -> int:
+    def sweep_id(self, device: Device, problem: AnyProblem, notes: Notes | None = None) -> int:
         """A problem keeps the notes that it first came with."""
         return self._sweeps.setdefault((device, problem), (len(self._sweeps), notes or Notes()))[0]
 
@@ -231,7 +263,7 @@ class DatasetBuilder:
         return self._configs.setdefault(config, len(self._configs))
 
     def add(
-        self, device: Device, problem: Problem, config: Config, time_us: float = nan, notes: Notes | None = None
+        self, device: Device, problem: AnyProblem, config: Config, time_us: float = nan, notes: Notes | None = None
     ) -> None:
         self.extend(self.sweep_id(device, problem, notes), np.array([self.config_id(config)]), np.array([time_us]))
 

@@ -9,16 +9,12 @@ from collections.abc import Collection, Iterator
 import pandas as pd
 
 from ..errors import InputError
+from ..spellings import squeezed
 from .source import HEADER_SEARCH_LINES, Source, lines_named
 
 _COMMENT = re.compile(r'\s*"?\s*#(?![A-Z/0]+[!?]|N/A)')  # and no spreadsheet's error, such as #DIV/0!
 _NUMBER_CELL = re.compile(r'(?:^|[,;\t])[ "]*\d[\d. "]*(?:[,;\t]|$)')  # every row has one, and no header does
 _SUMMARY = r"(?i)(grand |sub-?)?totals?\b.*|(sum|(geo)?mean|average|avg|median|overall):?"
-
-
-def squeezed(name: str) -> str:
-    """A column's name without case, spaces and punctuation, which is how spellings are compared."""
-    return re.sub(r"[\W_]", "", name.lower())
 
 
 def read_sections(source: Source, known: Collection[str]) -> Iterator[pd.DataFrame]:

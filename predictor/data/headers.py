@@ -1,6 +1,6 @@
 """Putting a user's table into our columns. Each column is understood, refused by name, or ignored and named."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from difflib import get_close_matches
 
@@ -9,15 +9,13 @@ import pandas as pd
 from .. import dtypes
 from ..errors import InputError
 from ..problem import Conv2d, Gemm, Problem
-from .delimited import squeezed
+from ..spellings import COLUMN_MAJOR, COUNTING, HARMLESS, INCIDENTAL, OF_PROBLEMS, TELLING, squeezed
 from .source import lines_named
-from .spellings import COUNTING, HARMLESS, INCIDENTAL, OF_PROBLEMS, TELLING
 from .table import Table, column_name
 
 _OFF = {"0", "0.0", "false", "no", "none"}
 _LAYOUTS = {"nn", "nt", "tn", "tt", "nchw", "nhwc"}
 _BACKWARD = {"bwd", "wrw", "dgrad", "wgrad", "backward", "backward_data", "backward_weights"}
-_COLUMN_MAJOR = {"m": "n", "trans_a": "trans_b", "block_m": "block_n"}
 _TRANSPOSES = (
     "Write true or false under trans_a and trans_b for row-major, as in PyTorch, "
     "or N and T under transA and transB for BLAS's column-major"
@@ -30,8 +28,22 @@ def problem_kind(table: Table) -> type[Problem]:
     return Conv2d if len(found) >= 4 or {"in_h", "in_channels", "filter_h"} & set(table.frame) else Gemm
 
 
-def understand(table: Table, kind: type[Problem], taken: Collection[str] = ()) -> list[str]:
-    """Give the problem's columns our names, and return the others. `taken` are those that the caller reads."""
+def usual_columns(kind: type[Problem], columns: Iterable[str]) -> list[str]:
+    """Those that are a GEMM's or a conv's own."""
+    words = set().union(*(_words(name, OF_PROBLEMS[kind]) for name in OF_PROBLEMS[kind]))
+    return [column for column in columns if squeezed(column) in words]
+
+
+def describes(kind: type[Problem], columns: Iterable[str]) -> bool:
+    names = set(map(squeezed, columns))
+    return all(names & _words(name, OF_PROBLEMS[kind]) for name in _required(kind))
+
+
+def understand(table: Table, kind: type[Problem], taken: Collection[str] = (), with_tile: bool = False) -> list[str]:
+    """Give the problem's columns our names, and return the others. `taken` are those that the caller reads.
+
+    `with_tile` says that the tile has our names too, so that a column-major table has its sides swapped.
+    """
     spellings = OF_PROBLEMS[kind]
     free = [column for column in table.frame if column not in taken]
     if kind is Conv2d and {"m", "n", "k"} <= set(free):  # of its implicit GEMM, which follows from the rest
@@ -54,8 +66,8 @@ def understand(table: Table, kind: type[Problem], taken: Collection[str] = ()) -
     _note_blanks(table, [name for name in spellings if name in table.frame and name not in _required(kind)])
     if kind is Gemm and _is_column_major(table):
         table.source.note("read as column-major, like BLAS: its N, M, transB and transA are our m, n, trans_a, trans_b")
-        swaps = _COLUMN_MAJOR | {second: first for first, second in _COLUMN_MAJOR.items()}
-        table.frame = table.frame.rename(columns=swaps)
+        swaps = {ours: theirs for ours, theirs in COLUMN_MAJOR.items() if with_tile or ours in spellings}
+        table.frame, table.is_column_major = table.frame.rename(columns=swaps), True
         for name in {"trans_a", "trans_b"} & set(table.frame):
             table.frame[name] = table.frame[name].str.lower().replace("c", "t")  # conjugating real numbers does nothing
         table.spellings = {swaps.get(name, name): spelling for name, spelling in table.spellings.items()}
@@ -127,7 +139,8 @@ def _refuse_if_telling(table: Table, kind: type[Problem], column: str) -> None:
     elif meant := get_close_matches(column, absent, n=1, cutoff=0.85):
         advice = f"Did you mean {meant[0]}?"
     elif has_telling_name or has_telling_values:
-        advice = f"Rename it to one of {', '.join(OF_PROBLEMS[kind])}, remove it, or name it in a dataset's --knobs"
+        ours = ", ".join(OF_PROBLEMS[kind])
+        advice = f"Rename it to one of {ours}, remove it, or train on it with a --kernel name of your own"
     else:
         return
     raise InputError(

@@ -14,6 +14,7 @@ from zlib import crc32
 from ..config import Config
 from ..device import Device
 from ..errors import InputError
+from ..family import get_family
 from ..files import PathLike, write_text
 from ..problem import Conv2d, Gemm, Problem
 from .dataset import DatasetBuilder, Metadata, Notes
@@ -103,7 +104,7 @@ def _entry(content: dict[str, Any]) -> Entry:
         Metadata(**content["stamp"]),
         Device(**content["device"]),
         (Gemm if "m" in content["problem"] else Conv2d)(**content["problem"]),
-        list(map(Config.from_dict, content["configs"])),
+        list(map(get_family(content["stamp"]["kernel"]).config, content["configs"])),
         content["times_us"],
         content["vendor_time_us"],
     )

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..config import Config
-from ..kernels import get_kernel
 
 if TYPE_CHECKING:
     from .dataset import Dataset, Sweep
@@ -14,8 +13,6 @@ if TYPE_CHECKING:
 Loss = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from scores to gradients and hessians
 
 SLOWER = 1.05  # beyond timing noise
-# How many of the leading `Config.numbers` match the winner's.
-AGREEMENT = {"macro_tile": 2, "tile_and_depth": 3, "tile_depth_warps_stages": 5}
 
 
 class Timings:
@@ -24,6 +21,7 @@ class Timings:
     name = "timings"
     score_name = "efficiency"
     vote_power = 8  # of the targets, in a shortlist's votes
+    forest_leaves = 400  # of each tree of the shortlist's forest. More only make the file larger
     FAILED_EFFICIENCY = 0.2
     SKIPPED_EFFICIENCY = 0.6  # Tensile skips a solution only if it is under 0.7 of the best so far
 
@@ -34,11 +32,17 @@ class Timings:
         """The configs whose target is known, and that target, from 0 to 1."""
         return sweep.configs, np.where(sweep.skipped, self.SKIPPED_EFFICIENCY, np.nan_to_num(sweep.efficiency))
 
-    def loss(self, targets: np.ndarray, sizes: np.ndarray) -> Loss:
+    def wanted(self, targets: np.ndarray) -> np.ndarray:
+        """The scores that the trees are to give."""
+        return np.log(np.where(targets > 0, targets, self.FAILED_EFFICIENCY))
+
+    def emphasis(self, targets: np.ndarray) -> np.ndarray:
+        """How much each row matters: the near-winners most."""
+        return 0.01 + targets**4
+
+    def loss(self, targets: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> Loss:
         """Least squares on log efficiency, less each problem's mean error, since only the order within it matters."""
-        starts = np.cumsum(sizes) - sizes
-        wanted = np.log(np.where(targets > 0, targets, self.FAILED_EFFICIENCY))
-        weights = 0.01 + targets**4  # the near-winners matter most
+        starts, wanted = np.cumsum(sizes) - sizes, self.wanted(targets)
         totals = np.add.reduceat(weights, starts)
 
         def loss(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,32 +76,35 @@ class Winners:
     name = "winners"
     score_name = "agreement"
     vote_power = 2
+    forest_leaves = 1000
 
     def ran(self, sweep: "Sweep") -> np.ndarray:
         return np.ones(len(sweep.configs), bool)
 
     def targets(self, dataset: "Dataset", sweep: "Sweep") -> tuple[np.ndarray, np.ndarray]:
         """Where a problem has several winners, each has an equal say."""
-        configs, winners = np.arange(len(dataset.configs)), sweep.configs[:, None]
-        same = dataset.numbers == dataset.numbers[winners]
-        matches = [*(same[..., :count].all(axis=-1) for count in AGREEMENT.values()), configs == winners]
-        return configs, np.dot(get_kernel(dataset.metadata.kernel).partial_credit, np.mean(matches, axis=1))
+        parts, credits = dataset.credits
+        shared = (parts[:, None, :] == parts[:, sweep.configs, None]).mean(axis=1)
+        return np.arange(len(dataset.configs)), credits @ shared
 
-    def loss(self, targets: np.ndarray, sizes: np.ndarray) -> Loss:
+    def emphasis(self, targets: np.ndarray) -> np.ndarray:
+        return np.ones_like(targets)
+
+    def loss(self, targets: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> Loss:
         """Cross-entropy. Few candidates agree with the winner, so the odds start low."""
 
         def loss(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             chances = 1 / (1 + np.exp(2.5 - scores))
-            return chances - targets, chances * (1 - chances) + 1e-3
+            return weights * (chances - targets), weights * (chances * (1 - chances) + 1e-3)
 
         return loss
 
     def score(self, dataset: "Dataset", sweep: "Sweep", config: Config) -> float:
-        return float(self.agrees(dataset, sweep, config, "tile_depth_warps_stages"))
+        return float(self.agrees(dataset, sweep, config)[dataset.family.agreement_on[0]])
 
-    def agrees(self, dataset: "Dataset", sweep: "Sweep", config: Config, level: str) -> bool:
-        count = AGREEMENT[level]
-        return config.numbers[:count] == dataset.configs[sweep.best].numbers[:count]
+    def agrees(self, dataset: "Dataset", sweep: "Sweep", config: Config) -> dict[str, bool]:
+        ours, winners = (dataset.family.agreement(one) for one in (config, dataset.configs[sweep.best]))
+        return {level: ours[level] == winners[level] for level in ours}
 
     def worst_score(self, sweep: "Sweep") -> float:
         return 0.0

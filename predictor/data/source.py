@@ -16,7 +16,7 @@ class Source:
     def __init__(self, path: PathLike) -> None:
         self.path, self.content = path, read_bytes(path)
         self.is_parquet = self.content.startswith(b"PAR1")
-        self._notes: list[str] = []
+        self._notes: dict[str, int] = {}  # with their levels
 
     @cached_property
     def text(self) -> str:
@@ -36,13 +36,13 @@ class Source:
     def error(self, line: int, message: object) -> InputError:
         return InputError(f"{self.path}, {'row' if self.is_parquet else 'line'} {line}: {message}")
 
-    def note(self, message: str) -> None:
+    def note(self, message: str, level: int = logging.WARNING) -> None:
         """Keep a warning until the file is known to be readable, so that an error stands alone."""
-        self._notes.append(message)
+        self._notes[message] = level
 
     def log_notes(self) -> None:
-        for note in dict.fromkeys(self._notes):
-            log.warning("%s: %s", self.path, note)
+        for note, level in self._notes.items():
+            log.log(level, "%s: %s", self.path, note)
 
 
 def lines_named(numbers: list[int]) -> str:

@@ -14,22 +14,24 @@ import pyarrow.parquet as pq
 
 from ..columns import AXIS_COLUMNS
 from ..config import FIELDS, Config
-from ..device import Device, DeviceLike, get_device, known_devices
+from ..device import Device, known_devices
+from ..devices import DeviceLike, get_device
 from ..errors import InputError, require_type
+from ..family import BUILT_IN, get_family
 from ..files import PathLike, require_path
-from ..kernels.auto import OURS, Auto
-from ..problem import Problem
+from ..problem import AnyProblem
+from ..spellings import KNOWN_NAMES
 from .dataset import Dataset, DatasetBuilder, Metadata
+from .dialects import in_plain_columns
 from .headers import problem_kind
-from .joining import join
 from .journal import journal_of, read_entries
 from .parquet import write_parquet
-from .rows import OPTIONAL, Repeats, add_rows, make_config, understand_measurements
+from .roles import OPTIONAL, Named, Roles, understand_timings
+from .rows import Repeats, add_rows, configs_in, has_true_times
 from .source import Source
-from .spellings import KNOWN_NAMES
 from .table import PROBLEM_COLUMNS, Table, column_name, make_problem, read_table
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _METADATA_KEY = b"tile_predictor"
 _COLUMNS = (*PROBLEM_COLUMNS, *FIELDS, "time_us", *OPTIONAL)
 _ONLY_IF_NEEDED = ("direction", *AXIS_COLUMNS)  # so a knob may have such a name where no problem needs the column
@@ -41,48 +43,69 @@ def load_dataset(
     kernel: str | None = None,
     knobs: Sequence[str] | None = None,
     winners: bool = False,
+    problem: Sequence[str] | None = None,
+    tile: Sequence[str] | None = None,
 ) -> Dataset:
     """Parquet or CSV files and their journals, as one dataset. The keywords say what the files do not.
 
-    The kernel "auto" joins files of the kernels "triton" and "triton-tma". `knobs` names the columns that belong to a
-    config, beside its tile, warps and stages. With `winners`, only each problem's best config counts, and no time.
+    A `kernel` that is not built in is your own, and its config is whatever columns the table has. Where the guess is
+    wrong, `problem`, `knobs` and `tile` name the columns. The kernel "auto" joins files of the kernels "triton" and
+    "triton-tma". With `winners`, only each problem's best config counts, and no time.
     """
     require_type("kernel", kernel, str | None, "a name")
-    require_type("knobs", knobs, list | tuple | None, "a list of names")
-    for knob in knobs or ():
-        require_type("each of knobs", knob, str, "a name")
+    named = Named(problem, knobs, tile)
+    for argument, names in named._asdict().items():
+        require_type(argument, names, list | tuple | None, "a list of names")
+        for name in names or ():
+            require_type(f"each of {argument}", name, str, "a name")
+    if tile is not None and len(tile) not in (2, 3):
+        raise InputError("tile names the columns of its sides along M and N, and along K if it has one")
     for path in paths:
         require_path("each of paths", path)
-    by_kernel = defaultdict(list)
-    for path in paths if kernel == Auto.name else ():
+    family, by_kernel = get_family(kernel or "triton"), defaultdict(list)
+    for path in paths if family.joins else ():
         by_kernel[_stored_kernel(path)].append(path)
-    if by_kernel.keys() - {Auto.name}:
-        dataset = join({name: _load(its_paths, device, None, knobs, False) for name, its_paths in by_kernel.items()})
+    if by_kernel.keys() - {kernel}:
+        dataset = family.join({name: _load(its, device, None, named, False) for name, its in by_kernel.items()})
     else:
-        dataset = _load(paths, device, kernel, knobs, bool(winners))
+        dataset = _load(paths, device, kernel, named, bool(winners))
     return dataset.winners() if winners else dataset
 
 
 def _load(
-    paths: Sequence[PathLike], device: DeviceLike | None, kernel: str | None, knobs: Sequence[str] | None, winners: bool
+    paths: Sequence[PathLike], device: DeviceLike | None, kernel: str | None, named: Named, winners: bool
 ) -> Dataset:
     given, builder, repeats = None if device is None else get_device(device), DatasetBuilder(), Repeats()
     of_files: list[Metadata] = []
     for path in paths:
         waiting = read_entries(path)
-        table = read_table(Source(path), KNOWN_NAMES)
+        table = read_table(Source(path), [*KNOWN_NAMES, *(name for names in named for name in names or ())])
         metadata, stored_knobs, devices = _stored_metadata(table, Metadata(kernel or "triton", winners_only=winners))
         if kernel not in (None, metadata.kernel):
             raise InputError(f"{path} is for the {metadata.kernel} kernel, not {kernel}")
-        if of_files and replace(metadata, compiler="", credit="") != replace(of_files[0], compiler="", credit=""):
-            hint = ": the kernel auto joins them" if {metadata.kernel, of_files[0].kernel} == OURS.keys() else ""
+        family = get_family(metadata.kernel)
+        if stored_knobs is None:
+            roles = understand_timings(in_plain_columns(table), family, named)
+            metadata = replace(
+                metadata, is_column_major=table.is_column_major, has_true_times=has_true_times(table, roles)
+            )
+        else:
+            roles = Roles(problem_kind(table), (), stored_knobs)
+        if of_files and _kind_of(metadata) != _kind_of(of_files[0]):
+            kernels = {metadata.kernel, of_files[0].kernel}
+            hint = "".join(
+                f": the kernel {one.name} joins them" for one in BUILT_IN.values() if set(one.joins) == kernels
+            )
             raise InputError(f"{path} and {paths[0]} are for different kernels or kinds of data{hint}")
         of_files.append(metadata)
-        its_knobs, unknown = (
-            understand_measurements(table, metadata, knobs) if stored_knobs is None else (stored_knobs, [])
-        )
-        rows = add_rows(builder, table, metadata, its_knobs, _device_finder(table, given, devices))
-        for column in unknown:
+        rows = add_rows(builder, table, roles, family, _device_finder(table, given, devices))
+        if not metadata.winners_only:
+            table.require(
+                ["time_us"], "A time's name needs its unit. For a table of best configs alone, pass --winners"
+            )
+        if roles.names is not None:  # a guess could come out otherwise in the next file
+            named = named._replace(knobs=roles.knobs)
+        for column in roles.unknown:
             repeats.check(table, rows, column)
         for entry in waiting.values():
             if entry.metadata != metadata:
@@ -95,6 +118,11 @@ def _load(
         "; ".join(sorted({getattr(s, name) for s in of_files} - {""})) for name in ("compiler", "credit")
     )
     return builder.build(replace(of_files[0], compiler=compiler, credit=credit), paths)
+
+
+def _kind_of(metadata: Metadata) -> Metadata:
+    """What files must share to be one dataset."""
+    return replace(metadata, compiler="", credit="", is_column_major=False)
 
 
 def _stored_kernel(path: PathLike) -> str:
@@ -166,7 +194,7 @@ def bundled_datasets(kernel: str | None = None) -> list[Path]:
     paths = sorted((Path(__file__).parents[2] / "datasets").glob("*/h*.parquet"))
     if not paths:
         raise InputError("the bundled datasets are only in a clone of the repository: name a dataset")
-    wanted = OURS if kernel == Auto.name else [kernel or "triton"]
+    wanted = get_family(kernel or "triton").joins or [kernel or "triton"]
     if found := [path for path in paths if _stored_kernel(path) in wanted and not path.stem.endswith("-repeat")]:
         return found
     raise InputError(f"no timings of the {kernel} kernel are bundled: name a dataset")
@@ -176,21 +204,21 @@ def load_repeats(dataset: Dataset) -> Dataset | None:
     """Second sweeps of some problems, kept beside a dataset as NAME-repeat.parquet."""
     paths = [Path(source).with_name(f"{Path(source).stem}-repeat.parquet") for source in dataset.sources]
     found = [path for path in paths if path.is_file()]
-    if dataset.metadata.kernel == Auto.name and len(set(map(_stored_kernel, found))) < len(OURS):
+    if len(set(map(_stored_kernel, found))) < len(dataset.family.joins):
         return None  # one kernel's second sweep is no ceiling for the choice among all
     return load_dataset(*found, kernel=dataset.metadata.kernel).usable() if found else None
 
 
-def load_peer_picks(dataset: Dataset, op: str) -> dict[str, dict[Problem, list[Config]]]:
+def load_peer_picks(dataset: Dataset, op: str) -> dict[str, dict[AnyProblem, list[Config]]]:
     """What published heuristics pick, best first, kept beside a dataset as peer-picks-OP.parquet."""
-    picks: dict[str, dict[Problem, list[Config]]] = {}
+    picks: dict[str, dict[AnyProblem, list[Config]]] = {}
     for path in sorted({Path(source).with_name(f"peer-picks-{op}.parquet") for source in dataset.sources}):
         if path.is_file():
             table = read_table(Source(path), _COLUMNS)
             table.require(["peer", "rank"])
             table.frame = table.frame.sort_values("rank", kind="stable")
             problem_codes, problems = table.distinct(PROBLEM_COLUMNS, partial(make_problem, problem_kind(table)))
-            config_codes, configs = table.distinct(FIELDS, partial(make_config, ()))
+            config_codes, configs = configs_in(table, Roles(None, (), ()), get_family("triton"))
             for peer, problem, config in zip(table.frame.peer, problem_codes, config_codes):
                 picks.setdefault(peer, {}).setdefault(problems[problem], []).append(configs[config])
     return picks

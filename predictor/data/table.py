@@ -38,11 +38,13 @@ class Table:
     frame: pd.DataFrame  # indexed by line or row number, with the columns under `column_name`
     spellings: dict[str, str]  # the columns' names as the file has them
     metadata: dict[bytes, bytes]
+    is_column_major: bool = False  # as it was written. `frame` is then swapped
+    speed_unit: float | None = None  # where `time_us` is only 1 over a speed: its flops for each us, or 0
 
     def require(self, columns: Sequence[str], hint: str = "") -> None:
         if missing := [column for column in columns if column not in self.frame]:
-            found = hint or f"It has {', '.join(self.spellings[column] for column in self.frame)}"
-            raise InputError(f"{self.source.path}: missing column {', '.join(missing)}. {found}")
+            found = f"It has {', '.join(self.spellings[column] for column in self.frame)}"
+            raise InputError(f"{self.source.path}: missing column {', '.join(missing)}. {found}{hint and f'. {hint}'}")
 
     def values(self, column: str) -> set[str]:
         """Its distinct cells, in lower case."""

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from .delimited import squeezed
+from ..spellings import squeezed
 from .table import FAILURE, Table
 
 _STATUS = re.compile(r"(run|compile|bench|benchmark|test|check)?(status|state|outcome|result|verdict|disposition)")

@@ -8,7 +8,8 @@ from tabulate import tabulate
 
 from ..data.dataset import Dataset
 from ..data.labels import TIMINGS
-from ..problem import SIZE_CLASSES, size_class
+from ..errors import InputError
+from .kinds import in_order, size_classes
 from .scoring import Scores, average, gain, is_worse
 
 WORST_SHOWN = 10
@@ -21,9 +22,16 @@ class Comparison:
     old: Scores
     new: Scores
 
+    @staticmethod
+    def where_both_apply(dataset: Dataset, names: tuple[str, str], old: Scores, new: Scores) -> "Comparison":
+        rows = np.flatnonzero(~np.isnan(old.first + new.first))
+        if not len(rows):
+            raise InputError(f"{names[0]} and {names[1]} answer no problem in common")
+        return Comparison(dataset.subset(dataset.sweeps[row] for row in rows), names, old.only(rows), new.only(rows))
+
     def classes(self) -> dict[str, np.ndarray]:
-        labels = np.array([size_class(sweep.problem) for sweep in self.dataset.sweeps])
-        return {name: labels == name for name in SIZE_CLASSES if name in labels} | {"all": np.ones(len(labels), bool)}
+        labels = size_classes(self.dataset.sweeps)
+        return {name: np.array(labels) == name for name in in_order(labels)} | {"all": np.ones(len(labels), bool)}
 
     def loss(self, members: np.ndarray) -> float:
         """How much more time the new picks take; for winners, the share of agreement that is lost."""
@@ -66,9 +74,10 @@ class Comparison:
             f"A: {safe(self.names[0])}. B: {safe(self.names[1])}. {dataset.labels.score_name.capitalize()} on "
             f"{safe(', '.join(dataset.device_names))} {dataset.labels.name} "
             f"of the {safe(dataset.metadata.kernel)} kernel.",
-            tabulate(rows, headers, style, disable_numparse=True),
             f"B's {'speed over' if timed else 'agreement less'} A's: {change['mean']:.3f} "
-            f"(95% interval {change['interval'][0]:.3f} to {change['interval'][1]:.3f}).",
+            f"(95% interval {change['interval'][0]:.3f} to {change['interval'][1]:.3f}). "
+            f"{worse.sum():,} of {len(worse):,} problems {'get over 5% slower' if timed else 'lose their agreement'}.",
+            tabulate(rows, headers, style, disable_numparse=True),
         ]
         if worse.any():
             losers = [

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -16,14 +16,16 @@ from ..data.dataset import Dataset, Sweep
 from ..data.labels import WINNERS
 from ..data.storage import load_peer_picks, load_repeats
 from ..errors import InputError
-from ..learning.training import MIN_PROBLEMS
-from ..model import Model
-from ..problem import FOLDS, SIZE_CLASSES, TEST_FOLD, size_class
+from ..files import PathLike
+from ..model.model import Model
+from ..problem import FOLDS, TEST_FOLD, usual_part
+from ..training.training import MIN_PROBLEMS
 from . import pickers
-from .pickers import Answer
+from .kinds import in_order, kinds_of
+from .pickers import Answer, Picker
 from .pruning import pruning
 from .scoring import Scores, agreement, average, distribution, gain, is_worse, score, score_timed_lists
-from .summary import VENDOR_LIBRARY
+from .summary import USERS_BASELINE, VENDOR_LIBRARY
 
 PEER_NAMES = {
     "inductor": "Inductor's max-autotune list",
@@ -33,22 +35,13 @@ PEER_NAMES = {
     "helion": "Helion's formula",
 }
 TIMED_LISTS = ("inductor", "tutorial")
-BREAKDOWNS: dict[str, Callable[[Sweep], str]] = {
-    "size": lambda sweep: size_class(sweep.problem),
-    "dtype": lambda sweep: sweep.problem.dtype,
-    "layout": lambda sweep: sweep.problem.layout,
-    "direction": lambda sweep: sweep.problem.direction,
-    "alignment": lambda sweep: (
-        f"{dims.upper()} unaligned" if (dims := sweep.problem.signature.unaligned) else "aligned"
-    ),
-    "batched": lambda sweep: "batched" if sweep.problem.batch > 1 else "batch 1",
-    "rows": lambda sweep: "M up to 16" if sweep.problem.bmnk[1] <= 16 else "M over 16",
-    "workload": lambda sweep: sweep.notes.workload or "unnamed",
-}
 
 
 def compute_metrics(
-    dataset: Dataset, model: Model | Callable[[Dataset], Model], every_fold: bool = False
+    dataset: Dataset,
+    model: Model | Callable[[Dataset], Model],
+    every_fold: bool = False,
+    baseline: PathLike | None = None,
 ) -> dict[str, Any]:
     """Score a model, or a way to train one, beside the baselines.
 
@@ -63,9 +56,10 @@ def compute_metrics(
         dataset = dataset.subset(sweep for sweep in dataset.sweeps if sweep.problem.op == model.header.op)
     folds = range(FOLDS) if every_fold or is_ready else [TEST_FOLD]
     results: list[dict[str, Any]] = []
+    users = {} if baseline is None else {USERS_BASELINE: pickers.from_table(dataset, baseline)}
     for op in sorted({sweep.problem.op for sweep in dataset.sweeps}, reverse=True):
         part = dataset.subset(sweep for sweep in dataset.sweeps if sweep.problem.op == op)
-        results += _evaluate_op(part, op, model, folds)
+        results += _evaluate_op(part, op, model, folds, users)
     if not results:
         raise InputError("too few problems to evaluate: none with a result falls in the held-out fifth")
     split = (
@@ -74,7 +68,8 @@ def compute_metrics(
     return {
         "format_version": 1,
         "data": {"files": [Path(source).name for source in dataset.sources], "summary": dataset.summary()}
-        | asdict(dataset.metadata),
+        | asdict(dataset.metadata)
+        | {"agreement_on": dataset.family.agreement_on[1]},
         "split": split,
         "versions": {"tile-predictor": __version__}
         | {name: version(name) for name in ("lightgbm", "scikit-learn", "numpy")},
@@ -89,13 +84,13 @@ def held_out_lines(dataset: Dataset, train: Callable[[Dataset], Model], base: Mo
     if training is None or test is None:
         yield "no held-out score: the data has too few problems, or too few distinct layers, to hold any out"
         return
-    every = {"model": pickers.by_model(dataset, train(training)), **pickers.baselines(training)}
+    every = {"model": pickers.by_model(dataset, train(training)), **pickers.baselines(training, dataset.family)}
     if base is not None:
         if base.header.kernel == dataset.metadata.kernel:
             every["the base, unadapted"] = pickers.by_model(dataset, base)
         if seen := sum(dataset.group(sweep.problem) in base.groups for sweep in test.sweeps):
             yield f"the base trained on the layers of {seen} of these problems, which flatters both models"
-    what = "agreement on tile, block_k, warps and stages" if dataset.labels is WINNERS else "efficiency"
+    what = f"agreement on {dataset.family.agreement_on[1]}" if dataset.labels is WINNERS else "efficiency"
     what += ", among each problem's measured configs," if dataset.metadata.tuner_chose else ""
     for name in test.device_names:
         part = test.subset(sweep for sweep in test.sweeps if sweep.device.name == name)
@@ -109,7 +104,7 @@ def held_out_lines(dataset: Dataset, train: Callable[[Dataset], Model], base: Mo
 
 
 def _evaluate_op(
-    dataset: Dataset, op: str, model: Model | Callable[[Dataset], Model], folds: range | list[int]
+    dataset: Dataset, op: str, model: Model | Callable[[Dataset], Model], folds: Sequence[int], users: dict[str, Picker]
 ) -> Iterator[dict[str, Any]]:
     peers = {name: pickers.published(picks) for name, picks in load_peer_picks(dataset, op).items()}
     answers: dict[Sweep, dict[str, Answer]] = {}
@@ -119,7 +114,12 @@ def _evaluate_op(
         if not test.sweeps:
             continue
         fitted = model if isinstance(model, Model) else model(training)
-        every = {"model": pickers.by_model(dataset, fitted), **pickers.baselines(training), **peers}
+        every = {
+            "model": pickers.by_model(dataset, fitted),
+            **users,
+            **pickers.baselines(training, dataset.family),
+            **peers,
+        }
         answers |= {sweep: {name: pick(sweep) for name, pick in every.items()} for sweep in test.sweeps}
         groups = set(fitted.groups.tolist())
         seen |= {sweep for sweep in test.sweeps if dataset.group(sweep.problem) in groups}
@@ -172,24 +172,22 @@ def _compare_pickers(test: Dataset, answers: dict[str, list[Answer]]) -> dict[st
             rows[name]["agreement"] = agreement(test, given)
         if key != "model":
             rows[name]["model_gain"] = gain(test, scores["model"].first, one.first)
-    rivals = [name for name in rows if name != "model"]
-    strongest = min(rivals, key=lambda name: rows[name]["model_gain"]["mean"], default=None)
+    others = [name for name in rows if name != "model"]
+    strongest = min(others, key=lambda name: rows[name]["model_gain"]["mean"], default=None)
     return {
         "pickers": rows,
         "strongest_baseline": strongest,
-        "breakdowns": {title: _breakdown(test, scores, strongest, label) for title, label in BREAKDOWNS.items()},
+        "lead_baseline": (lead := USERS_BASELINE if USERS_BASELINE in rows else strongest),
+        "breakdowns": {title: _breakdown(test, scores, lead, one) for title, one in kinds_of(test.sweeps).items()},
         "per_problem": _per_problem(test, scores),
     }
 
 
-def _breakdown(
-    test: Dataset, scores: dict[str, Scores], rival: str | None, label: Callable[[Sweep], str]
-) -> list[dict[str, Any]]:
-    labels = np.array([label(sweep) for sweep in test.sweeps], object)
-    worse = is_worse(test, scores["model"].first, scores[rival or "model"].first)
+def _breakdown(test: Dataset, scores: dict[str, Scores], lead: str | None, labels: list[str]) -> list[dict[str, Any]]:
+    worse = is_worse(test, scores["model"].first, scores[lead or "model"].first)
     rows = []
-    for group in sorted(set(labels), key=lambda name: (SIZE_CLASSES.index(name) if name in SIZE_CLASSES else 0, name)):
-        members = labels == group
+    for group in in_order(labels):
+        members = np.array(labels, object) == group
         parts = {name: one.first[members] for name, one in scores.items()}
         means = {name: average(test, part) for name, part in parts.items() if np.isfinite(part).any()}
         rows.append(
@@ -205,10 +203,11 @@ def _per_problem(test: Dataset, scores: dict[str, Scores]) -> dict[str, Any]:
         return [None if np.isnan(value) else float(f"{value:.5g}") for value in values]
 
     best_us = np.array([np.fmin.reduce(sweep.times_us) for sweep in test.sweeps])
+    best_us *= 1 if test.metadata.has_true_times else np.nan
     return {
         "problem": [str(sweep.problem) for sweep in test.sweeps],
         "workload": [sweep.notes.workload for sweep in test.sweeps],
-        "bmnk": [sweep.problem.bmnk for sweep in test.sweeps],
+        "bmnk": [problem.bmnk for sweep in test.sweeps if (problem := usual_part(sweep.problem))],
         "pick": [str(pick or "none") for pick in scores["model"].picks],
         "pick_time_us": plain(np.where(scores["model"].unmeasured, np.nan, best_us / scores["model"].first)),
         "best": [str(test.configs[sweep.best]) for sweep in test.sweeps],

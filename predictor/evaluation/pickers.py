@@ -1,5 +1,6 @@
 """Ways to pick configs, behind one signature so that all are scored alike."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,17 +11,19 @@ import numpy as np
 from ..config import Config
 from ..data.dataset import Dataset, Sweep
 from ..data.labels import WINNERS
+from ..data.picks import read_picks
 from ..device import Device
 from ..errors import InputError
-from ..kernels import BUILT_IN, get_kernel
-from ..kernels.hipblaslt.grid import Grid, blas_size
-from ..kernels.triton import Triton
-from ..model import Model
-from ..problem import Problem, Signature
+from ..family import BUILT_IN, Family
+from ..files import PathLike
+from ..model.model import Model
+from ..model.neighbours import Neighbours
+from ..problem import AnyProblem, Signature
 from ..ranking import Prediction, rank
-from ..seeds.table import Heuristic
 
 TOP = 16  # the longest list that is scored
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Answer:
 
 
 Picker = Callable[[Sweep], Answer]
+Picks = dict[AnyProblem, list[Config]]  # best first
 
 
 def _ranked(dataset: Dataset, sweep: Sweep, **how: object) -> list[Prediction]:
@@ -52,8 +56,11 @@ def by_model(dataset: Dataset, model: Model | None) -> Picker:
     return pick
 
 
-def by_heuristic(dataset: Dataset, name: Heuristic) -> Picker:
-    kernel = dataset.metadata.kernel if dataset.metadata.kernel in BUILT_IN else "triton"
+def by_heuristic(dataset: Dataset, name: object) -> Picker:
+    if (kernel := dataset.metadata.kernel) not in BUILT_IN:
+        raise InputError(
+            f"no heuristic of ours applies to the {kernel} kernel: give your own's picks as --baseline FILE"
+        )
 
     def pick(sweep: Sweep) -> Answer:
         return Answer([pick.config for pick in _ranked(dataset, sweep, heuristic=name, kernel=kernel)])
@@ -61,17 +68,17 @@ def by_heuristic(dataset: Dataset, name: Heuristic) -> Picker:
     return pick
 
 
-def _alike(training: Dataset) -> Callable[[Device, Signature], list[Sweep]]:
+def alike_in(training: Dataset) -> Callable[[Device, Signature], list[Sweep]]:
     """The training problems with the same signature on the same device, or failing that all of them."""
-    kernel, by_signature = get_kernel(training.metadata.kernel), defaultdict(list)
+    family, by_signature = training.family, defaultdict(list)
     for sweep in training.sweeps:
-        by_signature[sweep.device, kernel.signature(sweep.problem)].append(sweep)
+        by_signature[sweep.device, family.signature(sweep.problem)].append(sweep)
     return lambda device, signature: by_signature.get((device, signature), training.sweeps)
 
 
 def best_single_config(training: Dataset) -> Picker:
     """One fixed order of configs for each signature, by how they did in training."""
-    alike, kernel, metadata = _alike(training), get_kernel(training.metadata.kernel), training.metadata
+    alike, family, metadata = alike_in(training), training.family, training.metadata
 
     @cache
     def standing(device: Device, signature: Signature) -> np.ndarray:
@@ -88,84 +95,65 @@ def best_single_config(training: Dataset) -> Picker:
         return totals / (tries + 0.1) if metadata.tuner_chose else totals
 
     def pick(sweep: Sweep) -> Answer:
-        scores = standing(sweep.device, kernel.signature(sweep.problem))
+        scores = standing(sweep.device, family.signature(sweep.problem))
         among = sweep.configs if metadata.tuner_chose else np.arange(len(scores))
         return Answer([training.configs[index] for index in among[np.argsort(-scores[among], kind="stable")[:TOP]]])
 
     return pick
 
 
-def _neighbours_picks(training: Dataset, neighbours: Iterable[Sweep], sweep: Sweep) -> Answer:
+def neighbours_picks(training: Dataset, neighbours: Iterable[Sweep], sweep: Sweep) -> Answer:
     """The neighbours' winners. Where a tuner chose the candidates: the first neighbour's order of those it shares."""
     if not training.metadata.tuner_chose:
         return Answer([training.configs[index] for index in dict.fromkeys(near.best for near in neighbours)][:TOP])
     for near in neighbours:
-        if (order := _shared_by_time(near, sweep)).size:
+        if (order := shared_by_time(near, sweep)).size:
             return Answer([training.configs[index] for index in order[:TOP]])
     return Answer([training.configs[sweep.configs[0]]])
 
 
-def _shared_by_time(near: Sweep, sweep: Sweep) -> np.ndarray:
+def shared_by_time(near: Sweep, sweep: Sweep) -> np.ndarray:
     shared = np.isin(near.configs, sweep.configs) & np.isfinite(near.times_us)
     return near.configs[shared][near.times_us[shared].argsort(kind="stable")]
 
 
-def _place(problem: Problem) -> np.ndarray:
-    return np.log2(np.array([*problem.bmnk, getattr(problem, "in_channels", 1)], float))
-
-
 def nearest_problem(training: Dataset) -> Picker:
     """The winners of the nearest measured problems, in log size."""
-    alike, kernel = _alike(training), get_kernel(training.metadata.kernel)
+    alike = alike_in(training)
 
     @cache
-    def places(device: Device, signature: Signature) -> np.ndarray:
-        return np.array([_place(sweep.problem) for sweep in alike(device, signature)]).T.copy()
+    def neighbours(device: Device, signature: Signature) -> Neighbours:
+        return Neighbours([sweep.problem for sweep in alike(device, signature)])
 
     def pick(sweep: Sweep) -> Answer:
-        key = sweep.device, kernel.signature(sweep.problem)
-        distances = ((places(*key) - _place(sweep.problem)[:, None]) ** 2).sum(axis=0)
-        return _neighbours_picks(
-            training, (alike(*key)[near] for near in distances.argsort(kind="stable")[: 4 * TOP]), sweep
-        )
+        key = sweep.device, training.family.signature(sweep.problem)
+        nearest = neighbours(*key).nearest_first(sweep.problem)[: 4 * TOP]
+        return neighbours_picks(training, (alike(*key)[place] for place in nearest), sweep)
 
     return pick
 
 
-def grid_based(training: Dataset) -> Picker:
-    """hipBLASLt's lookup, in a table of the training problems."""
-    alike, kernel = _alike(training), get_kernel(training.metadata.kernel)
-
-    @cache
-    def grid(device: Device, signature: Signature, dtype: str) -> Grid[Sweep]:
-        sweeps = alike(device, signature)
-        own = [s for s in sweeps if s.problem.dtype == dtype and s.notes.workload != "Equality"]
-        return Grid((blas_size(sweep.problem), sweep) for sweep in own or sweeps)
-
-    def pick(sweep: Sweep) -> Answer:
-        problem = sweep.problem
-        found = grid(sweep.device, kernel.signature(problem), problem.dtype).lookup(
-            blas_size(problem), lambda near: not training.metadata.tuner_chose or _shared_by_time(near, sweep).size > 0
-        )
-        return _neighbours_picks(training, [found[1]] if found else [], sweep)
-
-    return pick
-
-
-def published(picks: dict[Problem, list[Config]]) -> Picker:
+def published(picks: Picks) -> Picker:
     return lambda sweep: Answer(picks.get(sweep.problem, []) if sweep.notes.peers_timed else [])
 
 
-def baselines(training: Dataset) -> dict[str, Picker]:
+def from_table(dataset: Dataset, path: PathLike) -> Picker:
+    """The picks of a user's own heuristic."""
+    picks = read_picks(path, dataset.family, dataset.sweeps[0].device)
+    if not (known := sum(sweep.problem in picks for sweep in dataset.sweeps)):
+        raise InputError(f"{path} has a pick for none of the data's problems, such as {dataset.sweeps[0].problem}")
+    if known < len(dataset.sweeps):
+        log.warning(
+            "%s has picks for %d of the %d problems, and is compared on those", path, known, len(dataset.sweeps)
+        )
+    return lambda sweep: Answer(picks.get(sweep.problem, []))
+
+
+def baselines(training: Dataset, family: Family) -> dict[str, Picker]:
     """What a user could do without a model."""
-    kernel, pickers = get_kernel(training.metadata.kernel), {}
-    if kernel.has_heuristic:
-        pickers["seed heuristic"] = by_heuristic(training, "seeds")
-    if isinstance(kernel, Triton):
-        pickers["IREE's default seeds"] = by_heuristic(training, "iree-default")
+    pickers = {title: by_heuristic(training, name) for title, name in family.heuristics.items()}
     if training.sweeps:
-        if kernel.name == "hipblaslt":
-            pickers["GridBased lookup"] = grid_based(training)
+        pickers |= family.baselines(training)
         pickers["best single config"] = best_single_config(training)
         pickers["nearest measured problem"] = nearest_problem(training)
     return pickers

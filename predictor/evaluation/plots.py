@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 
 from ..data.labels import SLOWER
-from .summary import AGREEMENT_TITLES, VENDOR_LIBRARY
+from .summary import AGREEMENT_TITLES, VENDOR_LIBRARY, lead_baseline
 
 Result = dict[str, Any]
 BLUE, VERMILION, GREY, SLATE = "#0072B2", "#D55E00", "#999999", "#5a6572"
@@ -40,7 +40,7 @@ def svg(draw: Callable[[Axes, Result], None], result: Result) -> str:
 def _styles(result: Result) -> dict[str, dict[str, Any]]:
     """Lines differ in their dashes as well as in colour."""
     others = zip(cycle(("#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")), cycle(("--", ":", "-.")))
-    leading = {"model": (BLUE, "-"), result["strongest_baseline"]: (VERMILION, "-")}
+    leading = {"model": (BLUE, "-"), lead_baseline(result): (VERMILION, "-")}
     chosen = {name: leading.get(name) or next(others) for name in result["pickers"]}
     return {
         name: {"color": colour, "linestyle": dashes, "linewidth": 2 if name in leading else 1.2, "label": name}
@@ -60,7 +60,7 @@ def means(axes: Axes, result: Result) -> None:
     vendor = {name: row for name, row in result["references"].items() if name == VENDOR_LIBRARY}
     rows = sorted((result["pickers"] | vendor).items(), key=lambda item: item[1]["mean"])
     for place, (name, row) in enumerate(rows):
-        colour = {"model": BLUE, result["strongest_baseline"]: VERMILION, VENDOR_LIBRARY: SLATE}.get(name, GREY)
+        colour = {"model": BLUE, lead_baseline(result): VERMILION, VENDOR_LIBRARY: SLATE}.get(name, GREY)
         axes.barh(place, row["mean"], color=colour, height=0.7)
         axes.plot(row["interval"], [place, place], color="black", linewidth=1.2)
         axes.text(
@@ -84,7 +84,7 @@ def distribution(axes: Axes, result: Result) -> None:
 
 
 def agreement_levels(axes: Axes, result: Result) -> None:
-    levels = list(AGREEMENT_TITLES)[:4]
+    levels = [level for level in list(AGREEMENT_TITLES)[:4] if level in result["pickers"]["model"]["agreement"]]
     for name, style in _styles(result).items():
         shares = [result["pickers"][name]["agreement"][level] for level in levels]
         axes.plot([AGREEMENT_TITLES[level] for level in levels], shares, marker="o", **style)
@@ -97,7 +97,7 @@ def shape_map(axes: Axes, result: Result, against_k: bool = False) -> None:
     batch, m, n, k = np.array(result["per_problem"]["bmnk"], float).T
     x, y = (batch * m * n, k) if against_k else (batch * m, n)
     x, y = np.array([x, y]) * np.random.default_rng(0).uniform(0.9, 1.1, (2, len(x)))  # sizes on a grid coincide
-    ours, theirs = _values(result, "model"), _values(result, result["strongest_baseline"])
+    ours, theirs = _values(result, "model"), _values(result, str(lead_baseline(result)))
     wins, losses = ours > theirs * SLOWER, theirs > ours * SLOWER
     size = np.clip(12000 / len(x), 4, 18)
     for chosen, label, style in (

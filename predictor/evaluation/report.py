@@ -11,12 +11,12 @@ import numpy as np
 from ..data.dataset import Dataset
 from ..errors import InputError, require_type
 from ..files import PathLike, require_path, write_text
-from ..learning.training import train
 from ..model.file import ModelLike, opened
+from ..training.training import train
 from . import plots, summary
 from .metrics import compute_metrics
 
-WORST_SHOWN = 40  # by efficiency, and as many again by their loss against the strongest baseline
+WORST_SHOWN = 40  # by efficiency, and as many again by their loss against the baseline
 
 
 def evaluate(
@@ -26,19 +26,24 @@ def evaluate(
     model: ModelLike | None = None,
     cross_validate: bool = False,
     command: str = "",
+    baseline: PathLike | None = None,
+    where: str | None = None,
     **training: Any,
 ) -> dict[str, Any]:
     """Score a model beside the baselines, write `metrics.json` and `report.html` into `out`, and return the metrics.
 
     Without `model`, one is trained without the test fifth, by `train` with the further keywords, and scored on that
     fifth; with `cross_validate`, on each fifth in turn. `command` is what the page shows as the way to reproduce it.
+    `baseline` is a table of your own heuristic's picks, to lead with. With `where`, only the configs that pass count.
     """
     require_type("dataset", dataset, Dataset, "what load_dataset returns")
     require_path("out", out)
     require_type("command", command, str, "text")
     if Path(out).is_file():
         raise InputError(f"{out} is a file: name a folder for the report")
-    metrics = compute_metrics(dataset, opened(model) or partial(train, **training), cross_validate)
+    model = opened(model)
+    dataset = dataset.where(where).where(model.header.where if model else None)
+    metrics = compute_metrics(dataset, model or partial(train, where=where, **training), cross_validate, baseline)
     metrics["command"] = command
     page = render(metrics)
     write_text(Path(out, "metrics.json"), json.dumps(metrics, allow_nan=False))
@@ -59,12 +64,12 @@ def render(metrics: dict[str, Any]) -> str:
 def _worst(result: dict[str, Any]) -> list[dict[str, Any]]:
     columns = result["per_problem"]
     ours, theirs = (
-        np.array(columns["scores"][name], float) for name in ("model", result["strongest_baseline"] or "model")
+        np.array(columns["scores"][name], float) for name in ("model", summary.lead_baseline(result) or "model")
     )
     chosen = {*ours.argsort(kind="stable")[:WORST_SHOWN], *(ours - theirs).argsort(kind="stable")[:WORST_SHOWN]}
     return [
-        {name: values[index] for name, values in columns.items() if name != "scores"}
-        | {"score": ours[index], "rival": None if np.isnan(theirs[index]) else theirs[index]}
+        {name: values[index] for name, values in columns.items() if name not in ("scores", "bmnk")}
+        | {"score": ours[index], "baseline": None if np.isnan(theirs[index]) else theirs[index]}
         for index in sorted(chosen, key=lambda index: (ours[index], -np.nan_to_num(theirs[index]), index))
         if ours[index] < 1
     ]

@@ -1,15 +1,14 @@
 """Turning answers into numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..config import Config
 from ..data.dataset import Dataset, Sweep
-from ..data.labels import AGREEMENT, SLOWER, WINNERS
-from ..kernels.base import as_points, distances
+from ..data.labels import SLOWER, WINNERS
 from .pickers import TOP, Answer
 
 OFTEN = 0.01  # a baseline with more unmeasured picks than this gets the nearest measured config
@@ -28,6 +27,10 @@ class Scores:
     @property
     def first(self) -> np.ndarray:
         return self.curve[:, 0]
+
+    def only(self, rows: np.ndarray) -> "Scores":
+        picks = [self.picks[row] for row in rows]
+        return replace(self, curve=self.curve[rows], picks=picks, unmeasured=self.unmeasured[rows])
 
 
 def score(dataset: Dataset, answers: Sequence[Answer], baseline: bool = False) -> Scores:
@@ -63,7 +66,7 @@ def score_timed_lists(dataset: Dataset, answers: Sequence[Answer]) -> Scores:
 
 def nearest_measured(dataset: Dataset, sweep: Sweep, config: Config) -> int:
     measured = sweep.configs[np.isfinite(sweep.times_us)]
-    return int(measured[distances(as_points(dataset.numbers[measured]), config).argmin()])
+    return int(measured[dataset.family.distances([dataset.configs[index] for index in measured], config).argmin()])
 
 
 def average(dataset: Dataset, values: np.ndarray) -> float:
@@ -94,11 +97,12 @@ def agreement(dataset: Dataset, answers: Sequence[Answer]) -> dict[str, float]:
 
     def matches(sweep: Sweep, configs: list[Config]) -> dict[str, bool]:
         winner = dataset.configs[sweep.best]
-        tiles = list(dict.fromkeys(config.tile for config in configs))
-        by_level = {
-            level: any(WINNERS.agrees(dataset, sweep, one, level) for one in configs[:1]) for level in AGREEMENT
-        }
-        return by_level | {"exact": configs[:1] == [winner], "tile_and_depth_in_top_3_tiles": winner.tile in tiles[:3]}
+        by_level = WINNERS.agrees(dataset, sweep, configs[0] if configs else winner)
+        if "tile_and_depth" in by_level:
+            by_level["tile_and_depth_in_top_3_tiles"] = (
+                winner.tile in list(dict.fromkeys(one.tile for one in configs))[:3]
+            )
+        return {level: bool(configs) and agrees for level, agrees in by_level.items()}
 
     rows = [matches(sweep, answer.configs) for sweep, answer in zip(dataset.sweeps, answers)]
     return {level: float(np.mean([row[level] for row in rows])) for level in rows[0]}

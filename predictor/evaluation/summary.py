@@ -4,26 +4,32 @@ from typing import Any
 
 from tabulate import tabulate
 
-from ..data.labels import AGREEMENT
-
 VENDOR_LIBRARY = "vendor library"  # its name among a result's references
+USERS_BASELINE = "your baseline"  # and this among its pickers
 GROUPS = {
     "layer": "all problems with one (N, K), or one conv layer at any batch, on any device",
     "cell": "all problems with one (M, N)",
     "sorted": "all problems with the same three dimensions in any order",
 }
-AGREEMENT_TITLES = dict(
-    zip(
-        (*AGREEMENT, "exact", "tile_and_depth_in_top_3_tiles"),
-        ("macro tile", "+ block_k", "+ warps, stages", "every knob", "tile + block_k in top 3"),
-    )
-)
+AGREEMENT_TITLES = {
+    "macro_tile": "macro tile",
+    "tile_and_depth": "+ block_k",
+    "tile_depth_warps_stages": "+ warps, stages",
+    "exact": "every knob",
+    "tile_and_depth_in_top_3_tiles": "tile + block_k in top 3",
+}
+
+
+def lead_baseline(result: dict[str, Any]) -> str | None:
+    """The one that the model is held against: the user's own, or else the strongest."""
+    return result.get("lead_baseline", result["strongest_baseline"])
 
 
 def picker_table(result: dict[str, Any], winners_only: bool) -> tuple[list[str], list[list[Any]]]:
     if winners_only:
-        return ["agreement with the tuner", "problems", *AGREEMENT_TITLES.values()], [
-            [name, row["problems"], *(f"{row['agreement'][level]:.1%}" for level in AGREEMENT_TITLES)]
+        levels = result["pickers"]["model"]["agreement"]
+        return ["agreement with the tuner", "problems", *(AGREEMENT_TITLES[level] for level in levels)], [
+            [name, row["problems"], *(f"{row['agreement'][level]:.1%}" for level in levels)]
             for name, row in result["pickers"].items()
         ]
     columns = {
@@ -51,26 +57,30 @@ def picker_table(result: dict[str, Any], winners_only: bool) -> tuple[list[str],
 
 def answer(result: dict[str, Any], winners_only: bool) -> str:
     """To "should I switch?": no more than the interval allows, and never yes on problems that the model has seen."""
-    if result["strongest_baseline"] is None or result["trained_on"]:
+    if lead_baseline(result) is None or result["trained_on"]:
         return "Cannot tell"
-    low, high = result["pickers"][result["strongest_baseline"]]["model_gain"]["interval"]
+    low, high = result["pickers"][lead_baseline(result)]["model_gain"]["interval"]
     even = 0 if winners_only else 1
     return "Yes" if low > even else "No" if high < even else "Too close to call"
 
 
-def verdict(result: dict[str, Any], winners_only: bool) -> str:
-    if (rival := result["strongest_baseline"]) is None:
-        return "There is too little data for a baseline."
-    change = result["pickers"][rival]["model_gain"]
-    low, high = change["interval"]
-    if winners_only:
+def verdicts(metrics: dict[str, Any], result: dict[str, Any]) -> list[str]:
+    """Against the user's baseline, and against the strongest."""
+    names = dict.fromkeys(filter(None, (lead_baseline(result), result["strongest_baseline"])))
+    return [_verdict(metrics["data"], result, name) for name in names] or ["There is too little data for a baseline."]
+
+
+def _verdict(data: dict[str, Any], result: dict[str, Any], baseline: str) -> str:
+    change, whose = result["pickers"][baseline]["model_gain"], f"the strongest baseline ({baseline})"
+    (low, high), whose = change["interval"], baseline if baseline == USERS_BASELINE else whose
+    if data["winners_only"]:
         return (
-            f"Against the strongest baseline ({rival}), agreement on tile, block_k, warps and stages changes by "
+            f"Against {whose}, agreement on {data['agreement_on']} changes by "
             f"{100 * change['mean']:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f}). "
             f"It is lost on {change['worse']:,} of {change['problems']:,} problems and won on {change['better']:,}."
         )
     return (
-        f"The model's picks run {change['mean']:.3f} times as fast as the strongest baseline's ({rival}; 95% interval "
+        f"The model's picks run {change['mean']:.3f} times as fast as those of {whose} (95% interval "
         f"{low:.3f} to {high:.3f}). {change['worse']:,} of {change['problems']:,} problems get over 5% slower, "
         f"and {change['better']:,} over 5% faster."
     )
@@ -103,8 +113,8 @@ def terminal_text(metrics: dict[str, Any]) -> str:
         headers, rows = picker_table(result, winners_only)
         lines = [
             f"{result['device']} {result['op']}, {metrics['data']['kernel']} kernel: {metrics['split']}",
+            *verdicts(metrics, result),
             tabulate(rows, headers, disable_numparse=True),
-            verdict(result, winners_only),
             *(f"The model did not answer {count} problems: {why}." for why, count in result["fallbacks"].items()),
             *(
                 f"Limit on {limit['limit']}: prunes {limit['pruned']:,} results and {limit['winners_lost']} winners"

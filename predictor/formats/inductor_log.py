@@ -14,10 +14,9 @@ from ..data.dataset import Dataset, DatasetBuilder, Metadata, Notes
 from ..data.source import Source
 from ..device import Device
 from ..errors import InputError
+from ..families.inductor import Inductor
+from ..family import Candidates
 from ..files import PathLike, read_each
-from ..kernels.base import Candidates
-from ..kernels.inductor import Inductor
-from ..kernels.tiling import Facts
 from ..problem import Gemm
 from .logs import Shape, Unsupported, entry, skipped_note, written_lines
 from .triton.meta import Names, from_meta
@@ -111,12 +110,11 @@ def _tie_us(block: Block) -> float | None:
 
 def _estimated_us(block: Block, device: Device) -> float:
     """Of its fastest template. For IEEE float32 and unaligned rows the estimate is far too low to use."""
-    kernel = Inductor()
-    signature, facts = kernel.signature(block.problem), Facts.of(block.problem, device)
-    tiles = Candidates(kernel, signature, device, list(filter(None, map(_config, block.choices)))).tiles
-    if signature.dtype == "f32" or signature.unaligned:
+    family = Inductor()
+    if (signature := family.signature(block.problem)).dtype == "f32" or signature.unaligned:
         return inf if block.problem.macs > TINY_MACS else 0
-    return kernel.estimate(facts, tiles, kernel.tiling(facts, tiles)).time_us.min(initial=inf)
+    candidates = Candidates(family, signature, device, [one for one in map(_config, block.choices) if one is not None])
+    return family.estimated_us(block.problem, device, candidates).min(initial=inf)
 
 
 def _blocks(source: Source, skipped: Counter[str]) -> Iterator[Block]:

@@ -15,8 +15,8 @@ from ..data.dataset import Dataset, DatasetBuilder, Metadata
 from ..data.source import HEADER_SEARCH_LINES, Source
 from ..device import Device
 from ..errors import InputError
+from ..families.rocmlir.perf_config import format_perf_config, parse_perf_config, swaps_m_and_n
 from ..files import PathLike, read_each
-from ..kernels.rocmlir.perf_config import format_perf_config, parse_perf_config, swaps_m_and_n
 from ..problem import Problem
 from .command_lines import (
     conv_of,

@@ -2,15 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain, islice
+from typing import Any
 
-from ..data.headers import note_ignored, problem_kind, understand
+from ..data.picks import open_table, problems_of_rows
 from ..data.source import Source
-from ..data.spellings import KNOWN_NAMES, OF_PROBLEMS
-from ..data.table import make_problem, read_table
 from ..device import Device
 from ..errors import InputError
+from ..family import Family
 from ..files import PathLike
 from ..problem import Problem
 from .blas import read_bench_lines, read_bench_results, read_tunable_ops
@@ -23,12 +22,17 @@ MAX_SHAPES = 1_000_000
 _LOG_READERS = (read_miopen_log, read_bench_lines, read_bench_results, read_tunable_ops, read_autotune_log)
 
 
-def read_shapes(path: PathLike, device: Device | None = None) -> list[Problem]:
-    """The file's problems, in order. `device` says which kind of fp8 is meant, where a tool leaves that open."""
-    return [problem for problem, _ in read_shapes_as_written(path, device)]
+def read_shapes(path: PathLike, device: Device | None = None, family: Family | None = None) -> list[Any]:
+    """The file's problems, in order. `device` says which kind of fp8 is meant, where a tool leaves that open.
+
+    `family` is that of a user's table, whose problems may have further columns.
+    """
+    return [problem for problem, _ in read_shapes_as_written(path, device, family)]
 
 
-def read_shapes_as_written(path: PathLike, device: Device | None) -> list[tuple[Problem, str]]:
+def read_shapes_as_written(
+    path: PathLike, device: Device | None, family: Family | None = None
+) -> list[tuple[Problem, str]]:
     """Each problem with its command line for rocMLIR or MIOpen, which is empty if it was written otherwise."""
     source, skipped, shapes = Source(path), Counter[str](), list[Shape]()
     if not source.is_parquet:
@@ -38,7 +42,7 @@ def read_shapes_as_written(path: PathLike, device: Device | None) -> list[tuple[
             raise InputError(f"{path} has no problem that we support: {'; '.join(skipped)}")
         shapes = shapes or _limited(source, read_list(source, device))
     written = [(shape.problem, shape.command_line) for shape in shapes]
-    written = written or [(problem, "") for problem in _table_rows(source, device)]
+    written = written or [(problem, "") for problem in _table_rows(source, device, family)]
     source.log_notes()
     skipped_note(skipped)
     return written
@@ -55,10 +59,7 @@ def _require_few(source: Source, count: int) -> None:
         raise InputError(f"{source.path} is over the limit of {MAX_SHAPES:,} shapes")
 
 
-def _table_rows(source: Source, device: Device | None) -> list[Problem]:
-    table = read_table(source, KNOWN_NAMES)
+def _table_rows(source: Source, device: Device | None, family: Family | None) -> list[Any]:
+    table = open_table(source, family)
     _require_few(source, len(table.frame))
-    kind = problem_kind(table)
-    note_ignored(table, understand(table, kind))
-    codes, problems = table.distinct(list(OF_PROBLEMS[kind]), partial(make_problem, kind, device=device))
-    return [problems[code] for code in codes]
+    return problems_of_rows(table, family, device)

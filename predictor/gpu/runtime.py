@@ -1,9 +1,7 @@
 """What PyTorch and Triton say of the GPU at hand."""
 
 import inspect
-import os
 import re
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -12,10 +10,10 @@ import triton
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from ..device import Device, get_device
-from ..driver import Report, device_from
+from ..device import Device
+from ..devices import get_device
+from ..driver import gpu_number
 from ..errors import InputError
-from ..kernels.triton.estimate import NARROW_INSTRUCTION_RATE
 
 REFUSALS = (OutOfResources, PTXASError, CompileTimeAssertionFailure)  # of one config, where another may work
 _MISHAP = re.compile(r"(?i)error code -(9|15)\b|out of memory|memory allocation|no space left")  # -9: ptxas was killed
@@ -48,24 +46,7 @@ def device_of(place: torch.device) -> Device:
         if triton.knobs.runtime.interpret:
             return get_device("h100")  # the interpreter runs any config
         raise InputError(f"the tensors are on {place}: move them to a GPU")
-    facts = torch.cuda.get_device_properties(place)
-    counts = facts.multi_processor_count, facts.L2_cache_size / 2**20
-    if torch.version.hip:
-        return device_from(Report(facts.name, facts.gcnArchName.partition(":")[0], *counts))
-    # Memory moves twice in each clock, whose rate is in kHz. A slice of a GPU reports the whole one's bus.
-    bandwidth_tb_s = 0 if "MIG" in facts.name else 2 * facts.memory_clock_rate * facts.memory_bus_width / 8 / 1e9
-    shared = facts.shared_memory_per_block_optin, facts.shared_memory_per_multiprocessor
-    device = device_from(Report(facts.name, f"sm_{facts.major}{facts.minor}", *counts, *shared, bandwidth_tb_s))
-    if device.arch == "sm_90" and os.environ.get("DISABLE_MMA_V3") == "1":  # Triton then compiles as for Ampere
-        tflops = {family: NARROW_INSTRUCTION_RATE * rate for family, rate in device.tflops.items()}
-        return replace(device, name=f"{device.name}-no-wgmma", mma_rows=16, tflops=tflops)
-    return device
-
-
-def current_device() -> Device:
-    if not torch.cuda.is_available():
-        raise InputError("PyTorch finds no GPU: name a device")
-    return device_of(torch.device("cuda", torch.cuda.current_device()))
+    return gpu_number(place.index)
 
 
 def jit_function(kernel: Any) -> Any:

@@ -1,22 +1,34 @@
-"""The compiled twins of a model's parts, where the package was built with a C compiler."""
+"""The three loops that a pick spends its time in. Each gives the numbers of its NumPy definition, sooner.
+
+Where the package was built without a C compiler, each function here returns that definition itself.
+"""
 
 import logging
 from functools import cache
 from importlib import import_module
-from types import ModuleType
-from typing import TypeVar
+from typing import Any
 
-Part = TypeVar("Part")
+from .formulas import Formulas
+from .shortlist import Forest
+from .trees import Trees
+
+Loop = Any  # called like the NumPy definition
 
 
-def compiled(part: Part) -> Part:
-    """Something to call in place of `Parts`, or of one of them. It gives the same numbers, sooner."""
-    loops = _loops()
-    return part if loops is None else getattr(loops, type(part).__name__)(part)
+def formula_loop(formulas: Formulas) -> Loop:
+    return _loops().FormulaLoop(formulas) if _loops() else formulas
+
+
+def forest_loop(forest: Forest) -> Loop:
+    return _loops().ForestLoop(forest) if _loops() else forest
+
+
+def tree_loop(trees: Trees) -> Loop:
+    return _loops().TreeLoop(trees) if _loops() else trees
 
 
 @cache
-def _loops() -> ModuleType | None:
+def _loops() -> Any:
     try:
         return import_module(".loops", __package__)
     except ImportError:

@@ -1,104 +1,111 @@
-"""A model's file: a NumPy archive of plain arrays and a JSON header, with no pickle."""
+"""Opening a model's file. Nothing in it is trusted: the compiled loops do not check their indices."""
 
 import io
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
-from ..config import Config
 from ..errors import InputError, require_type
-from ..files import PathLike, cached_until_changed, check_size, replacing
+from ..family import get_family
+from ..files import PathLike, cached_until_changed, check_size
+from ..limits import all_of
 from ..problem import Signature
-from . import format_1, scorer_of
-from .model import Header, Model
-from .network import UNITS_AT_ONCE, Network
+from . import old_formats
+from .model import FORMAT_VERSION, Header, Model
+from .network import Network
+from .scorer import Scorer
 from .shortlist import Forest
 from .trees import Trees
 
-FORMAT_VERSION = 4
 ModelLike = Model | PathLike
-_PARTS: dict[str, Any] = {"forest": Forest, "network": Network, "trees": Trees}
 
 
-def save_model(model: Model, path: PathLike) -> None:
-    header = {
-        "format_version": FORMAT_VERSION,
-        **asdict(model.header),
-        "configs": [config.as_dict() for config in model.configs],
-        "candidates": [{"signature": key._asdict(), "configs": indices} for key, indices in model.candidates.items()],
-    }
-    arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), "groups": model.groups}
-    for name in _PARTS:
-        if part := getattr(model, name):
-            arrays |= {f"{name}_{field}": array for field, array in part._asdict().items()}
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez_compressed(file, **arrays)
+@lru_cache(maxsize=64)
+def scorer_of(model: Model) -> Scorer:
+    if model.header.ranks_as_format_1:
+        return old_formats.Format1Scorer(model)
+    return old_formats.NetworkScorer(model) if model.network else Scorer(model)
 
 
 @cached_until_changed
 def load_model(path: PathLike) -> Model:
     """Open a model file."""
     check_size(path)
+    version = 0
     try:
-        content = io.BytesIO(Path(path).read_bytes())
-        with np.load(content, allow_pickle=False) as arrays:
+        with np.load(io.BytesIO(Path(path).read_bytes()), allow_pickle=False) as archive:
             # NumPy checks an array's checksum only once it has read the whole of it, and trusts its header before.
-            if arrays.zip.testzip() is not None:
+            if archive.zip.testzip() is not None:
                 raise BadZipFile
-            header = json.loads(arrays["header"].tobytes())
-            if (version := header.pop("format_version")) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has model format {version}, newer than this release reads ({FORMAT_VERSION}): "
-                    "upgrade tile-predictor"
-                )
-            model = _assemble(*(format_1.migrate(header, arrays) if version == 1 else (header, arrays)))
-        if _is_consistent(model):
-            scorer_of(model)  # which refuses an unknown feature, and an array of another type
-            return model
-    except InputError:
-        raise
+            arrays = dict(archive)
+        header = json.loads(arrays["header"].tobytes())
+        if (version := int(header.pop("format_version"))) <= FORMAT_VERSION:
+            model = _assemble(version, header, arrays)
+            if _is_consistent(model):
+                scorer_of(model)  # which refuses an unknown feature, and an array of another type
+                all_of([model.header.where])
+                return model
     except Exception:  # a damaged zip header can raise nearly anything, such as NotImplementedError
         pass
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has model format {version}, newer than this release reads ({FORMAT_VERSION}): "
+            "upgrade tile-predictor"
+        )
     raise InputError(f"{path} is not a Tile Predictor model, or is truncated or damaged")
 
 
-def _assemble(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Model:
-    configs = [Config.from_dict(values) for values in header.pop("configs")]
+def _assemble(version: int, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
+    if version < FORMAT_VERSION:
+        header, arrays = old_formats.migrate(version, header, arrays)
+    else:  # undo what `Model.save` does to save space
+        offsets = arrays["trees_nodes"].T
+        arrays["trees_nodes"] = (offsets + np.outer(np.arange(len(offsets)), [0, 1, 1])).astype(np.int32, order="C")
+        is_split = offsets[:, 1:].any(axis=1)
+        for name, nodes in (("trees_thresholds", is_split), ("trees_values", ~is_split)):
+            stored, arrays[name] = arrays[name], np.zeros(len(offsets), np.float32)
+            arrays[name][nodes] = stored
+        arrays["forest_configs"] = arrays["forest_configs"].astype(np.int32)
+
+    def part(name: str, kind: Any) -> Any:
+        return kind._make(arrays[f"{name}_{field}"] for field in kind._fields)
+
+    family = get_family(header["kernel"], header["state"])
+    configs = list(map(family.config, header.pop("configs")))
     candidates = {Signature(**entry["signature"]): entry["configs"] for entry in header.pop("candidates")}
-    parts: dict[str, Any] = {"network": None}
-    for name, part in _PARTS.items():
-        if name != "network" or not header["winners_only"]:
-            parts[name] = part._make(arrays[f"{name}_{field}"] for field in part._fields)
-    return Model(Header(**header), configs, candidates, groups=arrays["groups"], **parts)
+    measured = {family.problem(entry["problem"]): entry["configs"] for entry in header.pop("measured")}
+    trees = part("trees", Trees)._replace(thinning=int(arrays["trees_thinning"]))
+    network = part("network", Network) if "network_last" in arrays else None
+    forest = part("forest", Forest)
+    return Model(Header(**header), configs, candidates, forest, trees, arrays["groups"], measured, network)
 
 
 def _is_consistent(model: Model) -> bool:
-    """The compiled loops do not check their indices."""
-    header = model.header
+    header, lists = model.header, [*model.candidates.values(), *model.measured.values()]
     return (
         0 < header.shortlist_size < 2**16
         and _is_finite(model)
-        and all(_below(indices, len(model.configs)) for indices in model.candidates.values())
-        and all(len(set(indices)) == len(indices) for indices in model.candidates.values())
+        and all(_below(indices, len(model.configs)) and len(set(indices)) == len(indices) for indices in lists)
         and _forest_is_consistent(model.forest, len(header.shortlist_features), len(model.configs))
-        and (model.network is None or _network_is_consistent(model.network, len(header.features)))
         and _trees_are_consistent(model.trees, len(header.features))
     )
 
 
 def _is_finite(model: Model) -> bool:
     """One NaN would make every score NaN, and the first candidate the pick. A threshold may be infinite."""
-    weights = [model.trees.values, *(model.network or ())[2:], model.header.smallest, model.header.largest]
+    header, trees = model.header, model.trees
+    weights = [trees.values, trees.weights, *(model.network or ())[2:], header.smallest, header.largest]
+    if model.network:  # which raises if its shapes do not fit
+        weights.append(model.network(np.zeros((len(header.features), 1), np.float32)))
     return (
         all(np.isfinite(np.asarray(array, float)).all() for array in weights)
-        and not any(np.isnan(part.thresholds).any() for part in (model.forest, model.trees))
-        and 0 < model.header.share_of_peak <= 1
+        and not any(np.isnan(part.thresholds).any() for part in (model.forest, trees))
+        and 0 < header.share_of_peak <= 1
     )
 
 
@@ -129,19 +136,13 @@ def _forest_is_consistent(forest: Forest, features: int, configs: int) -> bool:
     )
 
 
-def _network_is_consistent(network: Network, features: int) -> bool:
-    (inputs, lower), upper = network.first.shape, len(network.last)
-    shapes = [(inputs,), (inputs,), (inputs, lower), (lower,), (lower, upper), (upper,), (upper,)]
-    fits = [array.shape for array in network] == shapes and lower % UNITS_AT_ONCE == upper % UNITS_AT_ONCE == 0
-    return fits and _below(network.inputs, features)
-
-
 def _trees_are_consistent(trees: Trees, features: int) -> bool:
-    is_inner = (trees.nodes[:, 1:] != np.arange(len(trees.nodes))[:, None]).any(axis=1)
     return (
-        _are_trees(trees.roots, trees.nodes, trees.thresholds, is_inner)
+        _are_trees(trees.roots, trees.nodes, trees.thresholds, trees.is_split)
         and _below(trees.nodes[:, 0], features)
         and trees.values.shape == trees.thresholds.shape
+        and trees.weights.shape == (features,)
+        and 0 <= trees.thinning <= len(trees.roots)
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.tiling import Facts, Tiles, Value
+from ..family import Number, Numbers
 
 # What a formula may use. `loops.pyx` has a loop for each, by this name. A truth value is 0 or 1.
 OPERATIONS = (
@@ -19,35 +19,34 @@ OPERATIONS = (
 
 
 class Program(NamedTuple):
-    """Values lie in numbered slots: first the fields of `Facts`, then those of `Tiles`, then constants and results."""
+    """Values lie in numbered slots: first a problem's numbers, then a config's, then constants and results."""
 
-    facts: int  # how many slots they take
-    columns: int  # and the tiles
     slots: int  # in all
     constants: dict[float, int]  # the slot of each
     steps: dict[tuple[str, tuple[int, ...]], int]  # in order: an operation and its operands' slots, to its result's
     outputs: list[int]
 
 
-class Formulas:
-    """A function from facts and tiles to some values."""
+class Formulas(NamedTuple):
+    """A function from the numbers of a problem and of a config to some values."""
 
-    def __init__(self, function: Callable[[Facts, Tiles], Sequence[Value]], knobs: tuple[str, ...]) -> None:
-        self.function, self.knobs = function, knobs
+    function: Callable[[Numbers, Numbers], Sequence[Number]]
+    problem_numbers: int  # how many
+    config_numbers: int
 
-    def __call__(self, facts: Facts, table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def __call__(self, problem: Numbers, table: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """float32 [value, row], for those rows of a `Candidates.table`."""
-        return stacked(self.function(facts, Tiles.from_table(table[rows].T, self.knobs)), len(rows))
+        return stacked(self.function(problem, list(table[rows].T)), len(rows))
 
     def program(self) -> Program:
-        recorder, columns = _Recorder(), Tiles.columns(self.knobs)
-        facts = Facts._make(_StandIn(recorder, recorder.new_slot()) for _ in Facts._fields)
-        tiles = Tiles.from_table([_StandIn(recorder, recorder.new_slot()) for _ in range(columns)], self.knobs)
-        outputs = [recorder.slot_of(value) for value in self.function(facts, tiles)]
-        return Program(len(facts), columns, recorder.slots, recorder.constants, recorder.steps_behind(outputs), outputs)
+        recorder = _Recorder()
+        inputs = [_StandIn(recorder, recorder.new_slot()) for _ in range(self.problem_numbers + self.config_numbers)]
+        values = self.function(inputs[: self.problem_numbers], inputs[self.problem_numbers :])
+        outputs = [recorder.slot_of(value) for value in values]
+        return Program(recorder.slots, recorder.constants, recorder.steps_behind(outputs), outputs)
 
 
-def stacked(values: Collection[Value], count: int) -> np.ndarray:
+def stacked(values: Collection[Number], count: int) -> np.ndarray:
     """float32 [value, candidate]. A value may be one number for all of them."""
     out = np.empty((len(values), count), np.float32)
     for row, value in zip(out, values):
@@ -65,14 +64,14 @@ class _Recorder:
         self.slots += 1
         return self.slots - 1
 
-    def slot_of(self, value: Value) -> int:
+    def slot_of(self, value: Number) -> int:
         if isinstance(value, _StandIn):
             return value.slot
         if float(value) not in self.constants:
             self.constants[float(value)] = self.new_slot()
         return self.constants[float(value)]
 
-    def record(self, operation: str, operands: Sequence[Value]) -> "_StandIn":
+    def record(self, operation: str, operands: Sequence[Number]) -> "_StandIn":
         if operation not in OPERATIONS.split():
             raise TypeError(f"a formula cannot use {operation}, only: {OPERATIONS}")
         step = operation, tuple(map(self.slot_of, operands))
@@ -95,10 +94,10 @@ class _StandIn(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, recorder: _Recorder, slot: int) -> None:
         self.recorder, self.slot = recorder, slot
 
-    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Value, **_: Any) -> "_StandIn":
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Number, **_: Any) -> "_StandIn":
         return self.recorder.record(function.__name__, operands)
 
-    def __array_function__(self, function: Callable, types: Any, operands: Sequence[Value], _: Any) -> "_StandIn":
+    def __array_function__(self, function: Callable, types: Any, operands: Sequence[Number], _: Any) -> "_StandIn":
         return self.recorder.record(function.__name__, operands)
 
     def __bool__(self) -> bool:

@@ -1,25 +1,29 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False, cdivision=True
-"""A model's parts as compiled loops. Each class is called like its namesake, whose NumPy code defines it.
+"""Formulas, the forest and the trees as compiled loops. Each is called like the NumPy code that defines it.
 
-The loops know nothing of GPUs, so changing a feature needs no build. They work on LANES candidates at a time, which
+The loops know nothing of GPUs, so changing a feature needs no build. They work on several candidates at a time, which
 the C compiler turns into vector instructions. They hold the GIL, so threads can share their scratch arrays. They do
 not check indices: `file.py` does that when it opens a model.
 """
 
 import numpy as np
 
-from libc.math cimport ceil, floor, isnan, sqrt
+from libc.math cimport INFINITY, ceil, floor, sqrt
+from libc.stdint cimport int8_t, uint8_t, uint16_t
 from libc.string cimport memcpy, memset
 
 
 cdef extern from "vectors.h":
-    enum: LANES
+    enum: LANES, TREE_LANES, TOGETHER
     ctypedef void for_each_cpu "FOR_EACH_CPU void"
+    ctypedef struct Split:
+        uint16_t column
+        int8_t bin
+        uint8_t first, left
     double vector_log2(double x)
-    void dense(
-        const float *weights, const float *biases, Py_ssize_t inputs, Py_ssize_t units,
-        const float *started, const float *values, float *out,
-    )
+    void add_weighted(float weight, const float *values, Py_ssize_t count, float *scores)
+    void to_bins(const float *values, const float *thresholds, Py_ssize_t count, int8_t *bins)
+    void add_trees(const Split *, const float *leaves, const int *sizes, Py_ssize_t groups, const int8_t *, float *)
 
 
 cpdef enum Operation:
@@ -80,17 +84,17 @@ cdef for_each_cpu run_steps(const Step *steps, Py_ssize_t count, double *slots) 
         memcpy(slots + step.result * LANES, out, sizeof(out))
 
 
-cdef class Formulas:
+cdef class FormulaLoop:
     cdef Step[::1] steps
     cdef int[::1] outputs
     cdef double[:, ::1] slots  # [slot, lane]
-    cdef Py_ssize_t facts, columns, shared_steps
+    cdef Py_ssize_t of_problem, of_config, shared_steps
 
     def __init__(self, formulas):
         program = formulas.program()
-        self.facts, self.columns = program.facts, program.columns
-        # The steps that read only facts and constants come first, and run once for all candidates.
-        shared, own, varying = [], [], set(range(self.facts, self.facts + self.columns))
+        self.of_problem, self.of_config = formulas.problem_numbers, formulas.config_numbers
+        # The steps that read only the problem and constants come first, and run once for all candidates.
+        shared, own, varying = [], [], set(range(self.of_problem, self.of_problem + self.of_config))
         for (name, operands), result in program.steps.items():
             if varying.intersection(operands):
                 varying.add(result)
@@ -101,18 +105,18 @@ cdef class Formulas:
         for value, slot in program.constants.items():
             slots[slot] = value
 
-    def __call__(self, facts, const double[:, ::1] table, const Py_ssize_t[::1] rows):
+    def __call__(self, problem, const double[:, ::1] table, const Py_ssize_t[::1] rows):
         result = np.empty((len(self.outputs), len(rows)), np.float32)
         cdef float[:, ::1] out = result
-        self.set_facts(tuple(facts))
+        self.set_problem(tuple(problem))
         self.run(&table[0, 0], &rows[0], len(rows), &out[0, 0])
         return result
 
-    cdef set_facts(self, tuple facts):
+    cdef set_problem(self, tuple problem):
         cdef Py_ssize_t slot, lane
         cdef double value
-        for slot in range(self.facts):
-            value = facts[slot]
+        for slot in range(self.of_problem):
+            value = problem[slot]
             for lane in range(LANES):
                 self.slots[slot, lane] = value
         run_steps(&self.steps[0], self.shared_steps, &self.slots[0, 0])
@@ -124,8 +128,8 @@ cdef class Formulas:
         for start in range(0, count, LANES):
             lanes = min(LANES, count - start)
             for lane in range(lanes):
-                for place in range(self.columns):
-                    self.slots[self.facts + place, lane] = table[rows[start + lane] * self.columns + place]
+                for place in range(self.of_config):
+                    self.slots[self.of_problem + place, lane] = table[rows[start + lane] * self.of_config + place]
             run_steps(&self.steps[self.shared_steps], len(self.steps) - self.shared_steps, &self.slots[0, 0])
             for place in range(len(self.outputs)):
                 values = &self.slots[self.outputs[place], 0]
@@ -158,7 +162,7 @@ cdef enum:
     BUCKET_VOTES = 32
 
 
-cdef class Forest:
+cdef class ForestLoop:
     cdef const int[::1] roots
     cdef const int[:, ::1] nodes, configs
     cdef const float[::1] thresholds
@@ -223,178 +227,114 @@ cdef class Forest:
                 offer(best, place, total)
 
 
-cdef inline float encode(float value, float step) noexcept:
-    return value if isnan(step) else value > step
+cdef enum:
+    THRESHOLDS_PER_COLUMN = 255
 
 
-cdef class Network:
-    cdef const int[::1] inputs
-    cdef const float[::1] steps, first_biases, second_biases, last
-    cdef const float[:, ::1] first, second
-    cdef float[:, ::1] encoded, lower, upper  # [input or unit, lane]
-    cdef float[::1] started
+cdef class TreeLoop:
+    """A feature is compared as a byte: its place among the thresholds that the trees have for it."""
 
-    def __init__(self, network):
-        self.inputs, self.steps, self.last = network.inputs, network.steps, network.last
-        self.first, self.first_biases = network.first, network.first_biases
-        self.second, self.second_biases = network.second, network.second_biases
-        self.encoded = np.zeros((len(self.inputs), LANES), np.float32)
-        self.lower = np.zeros((len(self.first_biases), LANES), np.float32)
-        self.upper = np.zeros((len(self.second_biases), LANES), np.float32)
-        self.started = np.zeros(len(self.first_biases), np.float32)
-
-    def __call__(self, const float[:, ::1] features):
-        result = np.empty(features.shape[1], np.float32)
-        cdef float[::1] out = result
-        self.run(&features[0, 0], len(out), &out[0])
-        return result
-
-    cdef void run(self, const float *features, Py_ssize_t count, float *out) noexcept:
-        cdef Py_ssize_t start, lanes, place, lane, inputs = len(self.inputs)
-        cdef Py_ssize_t shared = self.start_sums(features, count) if count else 0
-        cdef const float *values
-        cdef float step
-        cdef float[LANES] sums
-        for start in range(0, count, LANES):
-            lanes = min(LANES, count - start)
-            for place in range(shared, inputs):
-                values, step = features + self.inputs[place] * count + start, self.steps[place]
-                for lane in range(lanes):
-                    self.encoded[place, lane] = encode(values[lane], step)
-            dense(
-                &self.first[shared, 0], &self.first_biases[0], inputs - shared, len(self.lower),
-                &self.started[0], &self.encoded[shared, 0], &self.lower[0, 0],
-            )
-            dense(
-                &self.second[0, 0], &self.second_biases[0], len(self.lower), len(self.upper),
-                NULL, &self.lower[0, 0], &self.upper[0, 0],
-            )
-            memset(sums, 0, sizeof(sums))
-            for place in range(len(self.last)):
-                for lane in range(LANES):
-                    sums[lane] += self.last[place] * self.upper[place, lane]
-            memcpy(out + start, sums, lanes * sizeof(float))
-
-    cdef Py_ssize_t start_sums(self, const float *features, Py_ssize_t count) noexcept:
-        """The inputs begin with the shape's, which all candidates share. Add those up once, and say how many."""
-        cdef Py_ssize_t place, candidate, unit, units = len(self.started)
-        cdef const float *values
-        cdef float value
-        memset(&self.started[0], 0, units * sizeof(float))
-        for place in range(len(self.inputs)):
-            values = features + self.inputs[place] * count
-            for candidate in range(count):
-                if values[candidate] != values[0]:
-                    return place
-            value = encode(values[0], self.steps[place])
-            for unit in range(units):
-                self.started[unit] += self.first[place, unit] * value
-        return len(self.inputs)
-
-
-cdef class Trees:
-    cdef const int[::1] roots, depths
-    cdef const int[:, ::1] nodes
-    cdef const float[::1] thresholds, values
+    cdef const float[::1] weights, thresholds
+    cdef Py_ssize_t[::1] features, starts  # of each column: its feature, and its first threshold
+    cdef Stage first, rest
 
     def __init__(self, trees):
-        self.roots, self.nodes, self.thresholds, self.values = trees.roots, trees.nodes, trees.thresholds, trees.values
-        self.depths = trees.depths()
+        inner = np.flatnonzero(trees.nodes[:, 1] != np.arange(len(trees.nodes)))
+        inner = inner[np.lexsort((trees.thresholds[inner], trees.nodes[inner, 0]))]
+        features, thresholds = trees.nodes[inner, 0], trees.thresholds[inner]
+        is_new = np.r_[True, (features[1:] != features[:-1]) | (thresholds[1:] != thresholds[:-1])][: len(inner)]
+        features, self.thresholds, distinct = features[is_new], thresholds[is_new], is_new.cumsum() - 1
+        bin_of = (np.arange(len(features)) - features.searchsorted(features)) % THRESHOLDS_PER_COLUMN
+        self.features, self.starts = features[bin_of == 0].astype(np.intp), np.flatnonzero(np.r_[bin_of, 0] == 0)
+        if len(self.features) >= 2**16:
+            raise ValueError("too many thresholds")
+        tests = np.zeros((len(trees.nodes), 2), np.int32)  # each node's column and bin
+        tests[inner] = np.c_[(bin_of == 0).cumsum() - 1, bin_of - 128][distinct]
+        self.first, self.rest = [Stage(trees, tests, roots) for roots in np.split(trees.roots, [trees.thinning])]
+        self.weights = trees.weights
 
-    def __call__(self, const float[:, ::1] features):
-        result = np.empty(features.shape[1], np.float32)
-        cdef float[::1] out = result
-        cdef Py_ssize_t[::1] columns = np.arange(len(out))
-        self.run(&features[0, 0], len(out), &columns[0], len(out), &out[0])
-        return result
+    def __call__(self, const float[:, ::1] features, Py_ssize_t kept):
+        cdef Py_ssize_t count = features.shape[1], columns = max(len(self.features), 1)
+        cdef Py_ssize_t blocks = (count + TREE_LANES - 1) // TREE_LANES, block, place, column
+        result = np.zeros(blocks * TREE_LANES, np.float32)
+        cdef float[::1] scores = result
+        cdef int8_t[:, :, ::1] bins = np.zeros((blocks + 1, columns, TREE_LANES), np.int8)  # the last is for the kept
+        for column in range(len(self.weights)):
+            add_weighted(self.weights[column], &features[column, 0], count, &scores[0])
+        for block in range(blocks):
+            self.fill_bins(features, block * TREE_LANES, &bins[block, 0, 0])
+            self.first.add(&bins[block, 0, 0], &scores[block * TREE_LANES])
+        if kept >= count:
+            for block in range(blocks):
+                self.rest.add(&bins[block, 0, 0], &scores[block * TREE_LANES])
+            return result[:count]
 
-    cdef void run(
-        self, const float *features, Py_ssize_t width, const Py_ssize_t *columns, Py_ssize_t count, float *out
-    ) noexcept:
-        """For some columns of `features`, which has `width` of them."""
-        cdef const int *nodes = &self.nodes[0, 0]  # three numbers each: the feature, and the children
-        cdef const float *thresholds = &self.thresholds[0]
-        cdef Py_ssize_t start, lanes, tree, lane, node, level, goes_right
-        cdef Py_ssize_t[LANES] at
-        memset(out, 0, count * sizeof(float))
-        for start in range(0, count, LANES):
-            lanes = min(LANES, count - start)
-            for tree in range(len(self.roots)):
-                for lane in range(LANES):
-                    at[lane] = self.roots[tree]
-                # The candidates descend together and without a branch, so that no load waits for the one before it.
-                for level in range(self.depths[tree]):
-                    for lane in range(lanes):
-                        node = at[lane]
-                        goes_right = features[nodes[3 * node] * width + columns[start + lane]] > thresholds[node]
-                        at[lane] = nodes[3 * node + 1 + goes_right]
-                for lane in range(lanes):
-                    out[start + lane] += self.values[at[lane]]
-
-
-cdef class Parts:
-    cdef readonly Formulas shape, suits, features
-    cdef readonly Forest forest
-    cdef readonly Network network
-    cdef readonly Trees trees
-    cdef Py_ssize_t estimate, shortlist_size, finalists
-    cdef Py_ssize_t[::1] voted, listed, kept, ranked
-    cdef double[::1] votes, calibrated, scores
-    cdef float[::1] shape_values, feature_values, outputs
-
-    def __init__(self, parts):
-        self.shape, self.suits, self.features = Formulas(parts.shape), Formulas(parts.suits), Formulas(parts.features)
-        self.forest, self.trees = Forest(parts.forest), Trees(parts.trees)
-        self.network = parts.network and Network(parts.network)
-        self.estimate, self.shortlist_size, self.finalists = parts.estimate, parts.shortlist_size, parts.finalists
-        self.voted, self.votes = np.empty(parts.configs, np.intp), np.empty(parts.configs)
-        self.listed, self.kept, self.ranked = np.empty((3, self.shortlist_size), np.intp)
-        self.calibrated, self.scores = np.empty((2, self.shortlist_size))
-        self.shape_values = np.empty(len(self.shape.outputs), np.float32)
-        self.feature_values = np.empty(len(self.features.outputs) * self.shortlist_size, np.float32)
-        self.outputs = np.empty(max(parts.configs, self.shortlist_size), np.float32)
-
-    def shortlist(self, facts, const double[:, ::1] table, const Py_ssize_t[::1] indices):
-        return np.array(self.listed[: self.fill_shortlist(tuple(facts), table, indices)])
-
-    def best(self, facts, const double[:, ::1] table, const Py_ssize_t[::1] indices, Py_ssize_t top):
-        cdef tuple numbers = tuple(facts)
-        cdef Py_ssize_t place, count = self.fill_shortlist(numbers, table, indices)
-        cdef float *features = &self.feature_values[0]
-        cdef float *outputs = &self.outputs[0]
-        self.features.set_facts(numbers)
-        self.features.run(&table[0, 0], &self.listed[0], count, features)
-
-        cdef Best kept = Best(&self.kept[0], &self.calibrated[0], min(self.finalists, count), 0)
-        if self.network is not None:
-            self.network.run(features, count, outputs)
-        cdef const float *estimates = features + self.estimate * count
+        cdef Py_ssize_t[TREE_LANES] rows
+        cdef double[TREE_LANES] first_scores
+        cdef float[TREE_LANES] sums
+        cdef Best best = Best(&rows[0], &first_scores[0], min(kept, TREE_LANES), 0)
         for place in range(count):
-            offer(&kept, place, 0 if self.network is None else -(estimates[place] + outputs[place]))
+            offer(&best, place, scores[place])
+            scores[place] = -INFINITY
+        memset(sums, 0, sizeof(sums))
+        for place in range(best.count):
+            sums[place] = <float>first_scores[place]
+            for column in range(columns):
+                bins[blocks, column, place] = bins[rows[place] // TREE_LANES, column, rows[place] % TREE_LANES]
+        self.rest.add(&bins[blocks, 0, 0], sums)
+        for place in range(best.count):
+            scores[rows[place]] = sums[place]
+        return result[:count]
 
-        cdef Best ranked = Best(&self.ranked[0], &self.scores[0], min(top, kept.count), 0)
-        self.trees.run(features, count, kept.rows, kept.count, outputs)
-        for place in range(kept.count):
-            offer(&ranked, self.listed[kept.rows[place]], kept.scores[place] + outputs[place])
-        return [(ranked.rows[place], ranked.scores[place]) for place in range(ranked.count)]
+    cdef void fill_bins(self, const float[:, ::1] features, Py_ssize_t start, int8_t *bins) noexcept:
+        cdef float[TREE_LANES] values
+        cdef Py_ssize_t column, first, lanes = min(TREE_LANES, features.shape[1] - start)
+        memset(values, 0, sizeof(values))
+        for column in range(len(self.features)):
+            memcpy(values, &features[self.features[column], start], lanes * sizeof(float))
+            first = self.starts[column]
+            to_bins(values, &self.thresholds[first], self.starts[column + 1] - first, bins + column * TREE_LANES)
 
-    cdef int fill_shortlist(self, tuple facts, const double[:, ::1] table, const Py_ssize_t[::1] indices) except -1:
-        cdef Py_ssize_t place, first_row = 0, count = 0
-        cdef Best voted = Best(&self.voted[0], &self.votes[0], 0, 0)
-        if len(indices) == 0:
-            return 0
-        self.shape.set_facts(facts)
-        self.shape.run(&table[0, 0], &first_row, 1, &self.shape_values[0])
-        self.forest.count_votes(&self.shape_values[0])
-        self.suits.set_facts(facts)
-        # Nearly all that get votes suit the problem, so sort only a few more than are needed, and more if need be.
-        while count < self.shortlist_size and voted.room < len(indices):
-            voted.room, voted.count = min(2 * voted.room + self.shortlist_size + 4, len(indices)), 0
-            self.forest.most_voted(&indices[0], len(indices), &voted)
-            self.suits.run(&table[0, 0], voted.rows, voted.count, &self.outputs[0])
-            count = 0
-            for place in range(voted.count):
-                if self.outputs[place] > 0 and count < self.shortlist_size:
-                    self.listed[count] = voted.rows[place]
-                    count += 1
-        return count
+
+cdef class Stage:
+    """Some trees, laid out for `add_trees`. A smaller tree of a group is filled up with splits that no lane takes."""
+
+    cdef Split[::1] splits
+    cdef float[::1] leaves
+    cdef int[::1] sizes
+    cdef const int[:, ::1] nodes, tests
+    cdef const float[::1] values
+    cdef Py_ssize_t next_split
+
+    def __init__(self, trees, tests, roots):
+        self.nodes, self.values, self.tests = trees.nodes, trees.values, tests
+        sizes = np.array([self.count_splits(root, 0) for root in roots] + [0] * (-len(roots) & (TOGETHER - 1)), np.int32)
+        self.sizes = sizes = sizes.reshape(-1, TOGETHER).max(axis=1)
+        self.splits = np.zeros(TOGETHER * sizes.sum(), np.dtype("u2,i1,u1,u1", align=True))
+        self.leaves = np.zeros(TOGETHER * (sizes + 1).sum(), np.float32)
+        cdef Py_ssize_t tree, splits = 0
+        for tree in range(len(roots)):
+            self.next_split = splits
+            self.lay_out(roots[tree], 0, &self.leaves[splits + tree])
+            splits += self.sizes[tree // TOGETHER]
+
+    cdef int count_splits(self, int node, int so_far) except -1:
+        if self.nodes[node, 1] == node:
+            return so_far
+        if so_far == 255:
+            raise ValueError("a tree's leaves must be numbered in a byte")
+        return self.count_splits(self.nodes[node, 2], self.count_splits(self.nodes[node, 1], so_far + 1))
+
+    cdef int lay_out(self, int node, int first, float *leaves) noexcept:
+        """The subtree's leaves are numbered from `first`. It returns the number after its last."""
+        if self.nodes[node, 1] == node:
+            leaves[first] = self.values[node]
+            return first + 1
+        cdef Py_ssize_t place = self.next_split
+        self.next_split += 1
+        cdef int right = self.lay_out(self.nodes[node, 1], first, leaves)
+        self.splits[place] = Split(self.tests[node, 0], self.tests[node, 1], first, right - first)
+        return self.lay_out(self.nodes[node, 2], right, leaves)
+
+    cdef void add(self, const int8_t *bins, float *scores) noexcept:
+        add_trees(&self.splits[0], &self.leaves[0], &self.sizes[0], len(self.sizes), bins, scores)

@@ -1,14 +1,8 @@
-"""A small network that calibrates a kernel's time estimate on the measurements.
-
-Spills, bank conflicts and instruction choice are beyond any formula. Being smooth, a network carries over to shapes
-and alignments of which trees alone see too few.
-"""
+"""The small network that models of formats 1 to 4 hold. Nothing trains one any more: see `old_formats.py`."""
 
 from typing import NamedTuple
 
 import numpy as np
-
-UNITS_AT_ONCE = 8  # as in vectors.h: a layer's units are a multiple of it
 
 
 class Network(NamedTuple):
@@ -22,22 +16,12 @@ class Network(NamedTuple):
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """For each column of `features`, what to add to the log of the estimated time."""
-        values = encode(features, self.inputs, self.steps)
+        values, is_step = features[self.inputs], ~np.isnan(self.steps)
+        values[is_step] = values[is_step] > self.steps[is_step, None]
         for weights, biases in ((self.first, self.first_biases), (self.second, self.second_biases)):
             sums = _product(weights, values) + biases[:, None]
-            values = sums * gate(sums)
+            values = sums * (0.5 + 0.5 * sums / np.sqrt(sums * sums + 2))
         return _product(self.last[:, None], values)[0]
-
-
-def encode(features: np.ndarray, inputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    values, is_step = features[inputs], ~np.isnan(steps)
-    values[is_step] = values[is_step] > steps[is_step, None]
-    return values
-
-
-def gate(sums: np.ndarray) -> np.ndarray:
-    """A unit gives its sum times this: a smooth ramp like SiLU, but with no exponential, so every CPU rounds alike."""
-    return 0.5 + 0.5 * sums / np.sqrt(sums * sums + 2)
 
 
 def _product(weights: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { LANES = 16, UNITS_AT_ONCE = 8 };
+enum { LANES = 16, TREE_LANES = 32, TOGETHER = 4 };
 
 /* Where the loader can choose, such a function is built for any x86-64, and again for each wider kind of vector.
    None fuses a multiply with an add, so all give the same bits. */
@@ -31,24 +31,48 @@ static inline double vector_log2(double x) {
   return (power.value - (0x1p52 + 1023)) + s * (low + s8 * high) * (2 / 0.6931471805599453);
 }
 
-/* One layer of the network, for LANES candidates. `started`, unless null, is what each unit's sum begins with. */
-FOR_EACH_CPU static void dense(const float *weights, const float *biases, ptrdiff_t inputs, ptrdiff_t units,
-                               const float *started, const float *in, float *out) {
-  for (ptrdiff_t first = 0; first < units; first += UNITS_AT_ONCE) {
-    float sums[UNITS_AT_ONCE][LANES]; /* few enough to stay in registers */
-    for (int unit = 0; unit < UNITS_AT_ONCE; unit++)
+/* A split parts a run of a tree's leaves: `left` of them, from `first` on, lie to its left. */
+typedef struct { uint16_t column; int8_t bin; uint8_t first, left; } Split;
+
+/* Adds some trees to the scores of TREE_LANES candidates, with no branch. `bins` is [column, lane].
+   A lane holds the first leaf that its candidate can still reach. In preorder, a split is on the candidate's path just
+   if that is the split's own first leaf. TOGETHER trees of one size take their steps in turn, so that those overlap. */
+FOR_EACH_CPU static void add_trees(const Split *splits, const float *leaves, const int *sizes, ptrdiff_t groups,
+                                   const int8_t *bins, float *scores) {
+  for (ptrdiff_t group = 0; group < groups; group++) {
+    const ptrdiff_t size = sizes[group];
+    uint8_t reached[TOGETHER][TREE_LANES] = {{0}};
+    for (ptrdiff_t place = 0; place < size; place++)
+#pragma GCC unroll 4
+      for (int tree = 0; tree < TOGETHER; tree++) {
+        const Split split = splits[tree * size + place];
+        const int8_t *column = bins + (ptrdiff_t)split.column * TREE_LANES;
 #pragma omp simd
-      for (int lane = 0; lane < LANES; lane++) sums[unit][lane] = started ? started[first + unit] : 0;
-    for (ptrdiff_t input = 0; input < inputs; input++)
-      for (int unit = 0; unit < UNITS_AT_ONCE; unit++)
-#pragma omp simd
-        for (int lane = 0; lane < LANES; lane++)
-          sums[unit][lane] += weights[input * units + first + unit] * in[input * LANES + lane];
-    for (int unit = 0; unit < UNITS_AT_ONCE; unit++)
-#pragma omp simd
-      for (int lane = 0; lane < LANES; lane++) {
-        float sum = sums[unit][lane] + biases[first + unit];
-        out[(first + unit) * LANES + lane] = sum * (0.5f + 0.5f * sum / sqrtf(sum * sum + 2));
+        for (int lane = 0; lane < TREE_LANES; lane++)
+          reached[tree][lane] += split.left & -(reached[tree][lane] == split.first) & -(column[lane] > split.bin);
       }
+    for (int lane = 0; lane < TREE_LANES; lane++) {
+      float score = scores[lane];
+#pragma GCC unroll 4
+      for (int tree = 0; tree < TOGETHER; tree++) score += leaves[tree * (size + 1) + reached[tree][lane]];
+      scores[lane] = score;
+    }
+    splits += TOGETHER * size, leaves += TOGETHER * (size + 1);
   }
+}
+
+/* How many of the rising thresholds each value is above, counted from -128. */
+FOR_EACH_CPU static void to_bins(const float *values, const float *thresholds, ptrdiff_t count, int8_t *bins) {
+  int above[TREE_LANES] = {0};
+  for (ptrdiff_t place = 0; place < count; place++)
+#pragma GCC unroll 4 /* in parts of one vector each, so that the counts stay in registers */
+    for (int part = 0; part < TREE_LANES; part += 8)
+#pragma omp simd
+      for (int lane = 0; lane < 8; lane++) above[part + lane] += values[part + lane] > thresholds[place];
+  for (int lane = 0; lane < TREE_LANES; lane++) bins[lane] = (int8_t)(above[lane] - 128);
+}
+
+FOR_EACH_CPU static void add_weighted(float weight, const float *values, ptrdiff_t count, float *scores) {
+#pragma omp simd
+  for (ptrdiff_t place = 0; place < count; place++) scores[place] += weight * values[place];
 }

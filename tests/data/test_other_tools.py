@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from predictor import Config, Conv2d, Gemm, InputError, get_device, load_dataset, predict
-from predictor.data.spellings import OF_PROBLEMS
 from predictor.formats.shapes import read_shapes
+from predictor.spellings import OF_PROBLEMS
 
 INPUTS = Path(__file__).with_name("inputs")
 MI300X = get_device("mi300x")

@@ -25,15 +25,12 @@ FEWER = {
 
 def spare_effort():
     from predictor.data import storage
-    from predictor.evaluation import seed_search
-    from predictor.learning import c_header, shortlisting, training
+    from predictor.families.seeds import search as seed_search
+    from predictor.formats.c import header as c_header
+    from predictor.training import shortlisting, training
 
-    def small(recipe):
-        batches = min(recipe.calibration_batches, 10)
-        return replace(recipe, calibration_batches=batches, boosting=replace(recipe.boosting, trees=3))
-
-    recipe = training._recipe
-    training._recipe = lambda *arguments: small(recipe(*arguments))
+    boosting_for = training.boosting_for
+    training.boosting_for = lambda *arguments: replace(boosting_for(*arguments), first_trees=2, later_trees=1)
     shortlisting.TREES, seed_search.PASSES, seed_search.MAX_PROBLEMS = 2, 1, 10
     c_header.LEAVES = dict.fromkeys(c_header.LEAVES, 2)
     storage.__file__ = str(Path.cwd() / "predictor" / "data" / "storage.py")  # beside which the bundled data is found

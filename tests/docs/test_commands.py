@@ -14,8 +14,9 @@ from conftest import ROOT
 from predictor import Gemm, load_dataset
 from predictor.data.storage import save_dataset
 
-sys.path.append(str(ROOT / "tests" / "formats"))
+sys.path += [str(ROOT / "tests" / "formats"), str(ROOT / "tests" / "data")]
 import test_aiter
+import test_dialects
 import test_hipblaslt
 import test_miopen
 
@@ -69,6 +70,9 @@ def write_the_readers_files(folder, recorded):
     shutil.copy(ROOT / "examples/shapes.csv", folder)
     shutil.copy(ROOT / "tests/data/inputs/inductor.log", folder / "compile.log")
     recorded.drop(columns="device").iloc[::10].to_csv(folder / "times.csv", index=False)
+    profile = test_dialects.as_cutlass(recorded[recorded.block_m == 64])
+    profile.to_csv(folder / "profile.gemm.csv", index=False)
+    profile.drop_duplicates("Problem").to_csv(folder / "my_picks.csv", index=False)
     small = load_dataset(folder / "datasets/sm_90/h200-gemm.parquet")
     unsplit = small.subset(sweep.only(~small.splits_k[sweep.configs]) for sweep in small.sweeps)
     # The reader's kernel is built as our classic one is, so those timings can stand in.

@@ -11,7 +11,7 @@ from predictor.evaluation import pickers
 from predictor.evaluation.metrics import compute_metrics
 from predictor.evaluation.pickers import Answer
 from predictor.evaluation.scoring import average, score
-from predictor.learning.training import train
+from predictor.training.training import train
 
 
 def test_the_figure_is_what_predict_gets_by_plain_arithmetic(small, recorded):

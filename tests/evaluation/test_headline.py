@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from conftest import ROOT
 
-from predictor import load_dataset
+from predictor import load_dataset, train
 from predictor.data.storage import bundled_datasets
 from predictor.evaluation.pickers import by_model
 from predictor.evaluation.scoring import average, score
-from predictor.learning import training
 
 README = " ".join((ROOT / "README.md").read_text().split())
 # Another CPU rounds differently in training, which acts like another seed. Seeds differ by about this much.
@@ -18,13 +17,11 @@ SEED_SPREAD = {"gemm": 0.0015, "conv2d": 0.003}
 
 
 @pytest.mark.parametrize("op", ["gemm", "conv2d"])
-def test_the_first_pick_is_as_good_as_the_readme_says(op, monkeypatch):
-    # The networks that only teach the trees take half the time, and move the figure by less than a seed does.
-    fit = training._fit_networks
-    monkeypatch.setattr(training, "_fit_networks", lambda data, parts, *rest: fit(data, parts[:1], *rest) * len(parts))
-    claimed = float(re.search(r"the first pick reaches \*\*([\d.]+)\*\*", README)[1])
+def test_the_first_pick_is_as_good_as_the_readme_says(op):
+    figures = re.search(r"the first pick reaches \*\*([\d.]+)\*\*.*? GEMMs, and ([\d.]+) for convs", README)
+    claimed = float(figures[1 if op == "gemm" else 2])
     known, unseen = load_dataset(*(path for path in bundled_datasets() if op in path.name)).split()
     unseen = unseen.subset(sweep for sweep in unseen.sweeps if sweep.device.name == "h100")
-    efficiencies = score(unseen, list(map(by_model(unseen, training.train(known)), unseen.sweeps))).first
+    efficiencies = score(unseen, list(map(by_model(unseen, train(known)), unseen.sweeps))).first
     assert average(unseen, efficiencies) >= claimed - SEED_SPREAD[op]
     assert np.quantile(efficiencies, 0.05) >= 0.93

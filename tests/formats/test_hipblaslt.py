@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 from predictor import Config, Gemm, InputError, check, get_device, predict, rank
 from predictor.data.storage import load_dataset
-from predictor.kernels.hipblaslt.grid import Grid
-from predictor.kernels.hipblaslt.library import name_tokens, read_tables
-from predictor.kernels.hipblaslt.table import Solution, stock_pick
+from predictor.families.hipblaslt.grid import Grid
+from predictor.families.hipblaslt.library import name_tokens, read_tables
+from predictor.families.hipblaslt.table import Solution, stock_pick
 
 SIDES = (16, 64, 256, 1024)
 TILES = {11: (32, 16), 12: (128, 64), 13: (128, 64)}  # by solution index: MacroTile0 and MacroTile1

@@ -13,16 +13,16 @@ from predictor.data.storage import load_dataset
 from predictor.device import known_devices
 from predictor.driver import Report, device_from
 from predictor.dtypes import BYTES
+from predictor.families.iree import to_config
+from predictor.families.iree.op import written
+from predictor.families.seeds.table import get_table
+from predictor.family import get_family
 from predictor.formats.iree import compiler as iree
 from predictor.formats.iree.spec import instruction_name, lowering, tuning_spec
-from predictor.kernels import get_kernel
-from predictor.kernels.iree import to_config
-from predictor.kernels.iree.op import written
 from predictor.problem import DIRECTIONS
-from predictor.seeds.table import get_table
 
 pytest.importorskip("iree.compiler")
-KERNEL = get_kernel("iree")
+KERNEL = get_family("iree")
 TARGETS = ["gfx1200", "gfx1201", "gfx942", "gfx950", "gfx1250", "rx9060xt", "rx9070xt", "mi300x", "mi355x"]
 SELECT = "--pass-pipeline=builtin.module(iree-llvmgpu-select-lowering-strategy)"
 

@@ -9,9 +9,9 @@ from test_ranking import convs, gemms
 
 from predictor import Conv2d, Gemm, InputError, check, get_device, predict, rank
 from predictor.data.storage import load_dataset
+from predictor.families.rocmlir.perf_config import format_perf_config, parse_perf_config, swaps_m_and_n
 from predictor.formats.command_lines import parse_problems, problem_string
 from predictor.formats.shapes import read_shapes
-from predictor.kernels.rocmlir.perf_config import format_perf_config, parse_perf_config, swaps_m_and_n
 from predictor.problem import DIRECTIONS
 
 MFMA, WMMA = get_device("mi300x"), get_device("rx9070xt")

@@ -7,7 +7,7 @@ import pytest
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from predictor.gpu.bench import compiler_count
+from predictor.gpu.collect.bench import compiler_count
 from predictor.gpu.runtime import is_the_configs_fault
 
 

@@ -25,7 +25,7 @@ def test_the_table_of_registers_is_what_the_compiler_reports():
 def test_the_compiler_takes_a_tile_just_where_the_limits_do():
     program = """if True:
         from predictor import Config, Gemm, InputError, check, get_device
-        from predictor.gpu.cross_compile import usage
+        from predictor.gpu.kernels.cross_compile import usage
         for name, tile in ("gfx942", (1, 4, 8)), ("h100", (4, 8, 16)), ("h100", (16, 16, 8)):
             case = Gemm(64, 64, 64), Config(*tile), get_device(name)
             try:
@@ -63,7 +63,7 @@ def test_a_small_pick_on_amd_has_a_matrix_instruction():
     program = """if True:
         import re
         from predictor import Gemm, get_device, predict
-        from predictor.gpu.cross_compile import compiled_for
+        from predictor.gpu.kernels.cross_compile import compiled_for
         for arch in "gfx90a", "gfx950", "gfx1151", "gfx1250":
             problem = Gemm(1, 128, 4096, trans_b=True)
             kernel = compiled_for(problem, predict(problem, arch).config, get_device(arch), "triton", False)

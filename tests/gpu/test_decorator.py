@@ -133,7 +133,9 @@ def test_timing_that_was_not_asked_for_serves_nearby_sizes(small, configs):
     fake, sweep = Replayed(small), small.sweeps[0]
     fake.efficiency = lambda config: 1 / (config.num_stages + config.block_m / 1e3 + config.block_n / 1e6)
     kernel = fake.decorated(configs=configs, key=["M", "N", "K"], device="a100")
-    assert len({fake.call(kernel, sweep, m) for m in range(130, 256, 16)}) == 1
+    picks = {fake.call(kernel, sweep, m) for m in range(130, 256, 16)}
+    # Without a list each size has its own leaders, and takes the fastest of those that were timed.
+    assert len(picks) == 1 or (configs is None and picks <= {config for config, _ in fake.launched[:6]})
     assert len(fake.launched) == 6 + 8
     fake.call(kernel, sweep, 1000)
     assert len(fake.launched) == 6 + 8 + 6 + 1
@@ -200,7 +202,7 @@ def test_a_recording_trains_a_model_of_its_own(small, cli, tmp_path, caplog):
         fake.call(kernel, sweep)
     assert [len(sweep.configs) for sweep in load_dataset(data).sweeps] == [12] * 30
     cli("train {} --quick --out {}", data, model)
-    assert (load_model(model).header.kernel, load_model(model).header.knobs) == ("mine", ["GROUP_SIZE_M"])
+    assert (load_model(model).header.kernel, list(load_model(model).configs[0].knobs)) == ("mine", ["GROUP_SIZE_M"])
     caplog.clear()
     config = fake.call(fake.decorated(model=model), small.sweeps[3])
     assert fake.launched[-1][1] in (1, 8)

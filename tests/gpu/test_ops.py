@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from predictor import Config, InputError, load_model
 from predictor.gpu import conv2d, matmul
-from predictor.gpu.launch import rounded_to_tf32
+from predictor.gpu.kernels.launch import rounded_to_tf32
 from predictor.model.finding import shipped_models
 
 F = torch.nn.functional
@@ -352,16 +353,19 @@ def test_compiled_whole_with_dynamic_shapes(how, small_model):
         assert_same_gradients(compiled, reference, inputs, 0.01)
 
 
-def test_a_compiled_call_follows_its_model_and_config(model_file, caplog):
+def test_a_compiled_call_follows_its_model_and_config(model_file, caplog, tmp_path):
     caplog.set_level(logging.INFO, "predictor")
     compiled = torch.compile(lambda a, b, how: matmul(a, b, **how), fullgraph=True, backend="eager")
     a, b = random(48, 64), random(80, 64).T
+    small, shipped = load_model(model_file), shipped_models("sm_90", "triton", "gemm")[0]
+    on_no_gpu = replace(small, header=replace(small.header, devices=["another"]))  # so that the log names it anywhere
+    on_no_gpu.save(model_file := tmp_path / "a.model")
     for how, logged in [
         ({"config": Config(16, 16, 16)}, "16x16x16"),
         ({"config": Config(32, 16, 16)}, "32x16x16"),
-        ({"model": model_file}, "trained on h200"),
-        ({"model": shipped_models("sm_90", "triton", "gemm")[0]}, "that kernel's model"),
-        ({"model": load_model(model_file), "max_configs": 3}, "trained on h200"),
+        ({"model": model_file}, "trained on another"),
+        ({"model": shipped}, "that kernel's model"),
+        ({"model": on_no_gpu, "max_configs": 3}, "trained on another"),
     ]:
         caplog.clear()
         compiled(a, b, how)

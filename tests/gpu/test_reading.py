@@ -9,7 +9,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from predictor import Config, Gemm, InputError, rank
 from predictor.formats.triton.meta import find_split_k, find_tile
 from predictor.gpu import autotune
-from predictor.gpu.reading import describe, find_sizes, read_gemm
+from predictor.gpu.autotuning.reading import describe, find_sizes, read_gemm
 
 
 @pytest.mark.parametrize("pattern", ["BLOCK_{}", "BLOCK_SIZE_{}", "block_{}", "TILE_{}", "B{}", "{}_BLOCK"])

@@ -11,13 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_golden import MODELS, QUERIES
 
-from predictor import Gemm, get_device, load_model, rank
-from predictor.kernels.tiling import Facts
-from predictor.model import scorer_of
-from predictor.model.compiled import compiled
+from predictor import load_model, rank
+from predictor.model.compiled import formula_loop
+from predictor.model.file import scorer_of
 from predictor.model.formulas import OPERATIONS, Formulas
 
-FACTS = Facts.of(Gemm(64, 64, 64), get_device("h100"))
 TRUTH_VALUES = ("bitwise_and", "bitwise_or", "where")
 
 
@@ -26,27 +24,27 @@ def test_the_loops_were_built():
 
 
 @pytest.mark.parametrize("name", OPERATIONS.split())
-@given(st.lists(st.tuples(*[st.floats(1e-12, 1e30) | st.integers(1, 8).map(float)] * 8), min_size=1, max_size=40))
+@given(st.lists(st.tuples(*[st.floats(1e-12, 1e30) | st.integers(1, 8).map(float)] * 2), min_size=1, max_size=40))
 def test_each_operation(name, rows):
-    def formula(facts, tiles):
+    def formula(problem, config):
         function = getattr(np, name)
-        operands = [tiles.block_m, tiles.block_n, facts.m][: getattr(function, "nin", 3)]
+        operands = [config[0], config[1], problem[0]][: getattr(function, "nin", 3)]
         if name in TRUTH_VALUES:
-            operands[:2] = tiles.block_m > 4, tiles.block_n > 4
+            operands[:2] = config[0] > 4, config[1] > 4
         return [function(*operands)]
 
-    formulas, table, chosen = Formulas(formula, ()), np.array(rows), np.arange(len(rows))[::-1].copy()
+    formulas, arguments = Formulas(formula, 1, 2), ((64.0,), np.array(rows), np.arange(len(rows))[::-1].copy())
     with np.errstate(over="ignore"):
-        np.testing.assert_array_equal(compiled(formulas)(FACTS, table, chosen), formulas(FACTS, table, chosen))
+        np.testing.assert_array_equal(formula_loop(formulas)(*arguments), formulas(*arguments))
 
 
 @pytest.mark.parametrize(
     ("formula", "message"),
-    [(lambda facts, _: [max(facts.m, 16)], "cannot branch"), (lambda facts, _: [np.sin(facts.m)], "cannot use sin")],
+    [(lambda sizes, _: [max(sizes[0], 16)], "cannot branch"), (lambda sizes, _: [np.sin(sizes[0])], "cannot use sin")],
 )
 def test_what_a_formula_cannot_do_is_named(formula, message):
     with pytest.raises(TypeError, match=message):
-        Formulas(formula, ()).program()
+        Formulas(formula, 1, 0).program()
 
 
 @pytest.mark.parametrize("name", QUERIES)

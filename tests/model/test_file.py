@@ -8,6 +8,7 @@ import pytest
 from predictor import Gemm, InputError, load_model, rank
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1.model"
+FORMAT_4 = FORMAT_1.with_name("format-4.model")
 
 
 def rewritten(model_file, path, header=(), **changes):
@@ -34,12 +35,12 @@ def test_bad_model_files(cli, model_file, tmp_path):
         ("forest_roots", 0, 10**9),
         ("forest_nodes", (0, 0), 99),
         ("forest_nodes", (0, 1), 0),
-        ("forest_configs", (0, 0), -1),
-        ("network_inputs", 0, 1000),
+        ("forest_configs", (0, 0), 60_000),
         ("trees_roots", 0, -1),
         ("trees_nodes", (0, 0), 1000),
-        ("trees_nodes", (0, 1), 0),
-        ("trees_nodes", (0, 2), 10**9),
+        ("trees_nodes", (1, 0), 0),
+        ("trees_nodes", (2, -1), 1),
+        ("trees_thinning", (), 10**6),
     ],
 )
 def test_an_index_that_points_outside_or_back_up_is_refused(model_file, tmp_path, name, place, value):
@@ -59,14 +60,28 @@ def test_so_it_is_in_format_1(tmp_path, part, value):
 
 def test_other_shapes_and_unknown_features_are_refused(model_file, tmp_path):
     features = [*load_model(model_file).header.features[:-1], "the phase of the moon"]
-    for change in ({"network_steps": np.zeros(3, np.float32)}, {"header": {"features": features}}):
+    for change in ({"trees_weights": np.zeros(3, np.float32)}, {"header": {"features": features}}):
         with pytest.raises(InputError, match="damaged"):
             load_model(rewritten(model_file, tmp_path / "a.model", **change))
 
 
-@pytest.mark.parametrize("which", ["format 1", "today's"])
+def test_so_is_a_damaged_network(tmp_path):
+    inputs = np.load(FORMAT_4)["network_inputs"]
+    for change in ({"network_steps": np.zeros(3, np.float32)}, {"network_inputs": inputs + 1000}):
+        with pytest.raises(InputError, match="damaged"):
+            load_model(rewritten(FORMAT_4, tmp_path / "a.model", **change))
+
+
+def test_a_stored_where_runs_no_code(model_file, tmp_path):
+    where = f"open({str(tmp_path / 'made')!r}, 'w') == 1"
+    with pytest.raises(InputError, match="damaged"):
+        load_model(rewritten(model_file, tmp_path / "a.model", {"where": where}))
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("which", [FORMAT_1, FORMAT_4, None])
 def test_a_model_ranks_alike_after_saving_or_pickling(which, model_file, tmp_path):
-    model, problem = load_model(FORMAT_1 if which == "format 1" else model_file), Gemm(70, 2048, 1024, trans_b=True)
+    model, problem = load_model(which or model_file), Gemm(70, 2048, 1024, trans_b=True)
     before = rank(problem, "h200", model=model, top=40)
     model.save(tmp_path / "again.model")
     for again in (tmp_path / "again.model", pickle.loads(pickle.dumps(model))):
@@ -76,8 +91,7 @@ def test_a_model_ranks_alike_after_saving_or_pickling(which, model_file, tmp_pat
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("name", ["trees_values", "network_first", "network_second_biases", "network_last"])
 def test_a_weight_that_is_not_finite_is_refused(name, value, tmp_path):
-    stored = FORMAT_1.with_name("format-4.model")
-    weights = np.load(stored)[name]
+    weights = np.load(FORMAT_4)[name]
     weights.flat[-1] = value
     with pytest.raises(InputError, match="damaged"):
-        load_model(rewritten(stored, tmp_path / "bad.model", **{name: weights}))
+        load_model(rewritten(FORMAT_4, tmp_path / "bad.model", **{name: weights}))

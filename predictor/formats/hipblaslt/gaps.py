@@ -5,15 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ...data.labels import AGREEMENT
 from ...device import Device
-from ...kernels.hipblaslt.grid import blas_size
-from ...kernels.hipblaslt.table import Table, UnknownPick, stock_pick
+from ...families.hipblaslt.grid import blas_size
+from ...families.hipblaslt.table import Table, UnknownPick, stock_pick
 from ...model.file import ModelLike
 from ...problem import Gemm
 from ...ranking import rank
 
-_ALIKE = AGREEMENT["tile_depth_warps_stages"]
+_ALIKE = 5  # of `Config.numbers`: the tile, warps and stages
 
 
 def grid_gaps(

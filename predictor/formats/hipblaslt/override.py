@@ -10,10 +10,10 @@ from pathlib import Path
 from ...config import Config
 from ...device import Device
 from ...errors import InputError
+from ...families.hipblaslt.grid import blas_size
+from ...families.hipblaslt.problem_type import ProblemType
+from ...families.hipblaslt.table import Solution, Table
 from ...files import PathLike
-from ...kernels.hipblaslt.grid import blas_size
-from ...kernels.hipblaslt.problem_type import ProblemType
-from ...kernels.hipblaslt.table import Solution, Table
 from ...model.file import ModelLike
 from ...problem import Gemm
 from ...ranking import rank
@@ -41,7 +41,9 @@ def git_version(library: PathLike) -> str:
     )
 
 
-def choose_solutions(tables: Sequence[Table], problem: Gemm, device: Device, model: ModelLike | None) -> list[Solution]:
+def choose_solutions(
+    tables: Sequence[Table], problem: Gemm, device: Device, model: ModelLike | None, where: str | None
+) -> list[Solution]:
     """One for each problem type with these operands, the best first, since a call takes the first row that it passes.
 
     The file's key has no scale mode and no epilogue, so without a row of its own type a call gets the stock pick.
@@ -57,7 +59,9 @@ def choose_solutions(tables: Sequence[Table], problem: Gemm, device: Device, mod
                 held[table.type][solution.config].append(solution)
     configs = [config for by_config in held.values() for config in by_config]
     chosen: dict[ProblemType, Solution] = {}
-    for pick in rank(problem, device, top=len(configs) or 1, kernel="hipblaslt", model=model, candidates=configs):
+    for pick in rank(
+        problem, device, top=len(configs) or 1, kernel="hipblaslt", model=model, candidates=configs, where=where
+    ):
         for problem_type in (one for one in held if one not in chosen):
             if usable := [one for one in held[problem_type].get(pick.config, ()) if one.passes(problem)]:
                 chosen[problem_type] = _winning_nearest(usable, tables, problem)

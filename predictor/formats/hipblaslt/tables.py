@@ -9,10 +9,10 @@ from ... import dtypes
 from ...data.dataset import Dataset, DatasetBuilder, Metadata, Notes
 from ...device import Device
 from ...errors import InputError
+from ...families.hipblaslt.library import read_tables
+from ...families.hipblaslt.problem_type import ProblemType
+from ...families.hipblaslt.table import Solution, Table, usual_scales
 from ...files import PathLike
-from ...kernels.hipblaslt.library import read_tables
-from ...kernels.hipblaslt.problem_type import ProblemType
-from ...kernels.hipblaslt.table import Solution, Table, usual_scales
 from ...problem import Gemm
 
 CREDIT = "hipBLASLt's tuning data, Copyright (c) Advanced Micro Devices, Inc., MIT licence"

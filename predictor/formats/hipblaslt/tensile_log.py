@@ -18,9 +18,9 @@ from ...config import Config
 from ...data.dataset import Dataset, DatasetBuilder, Metadata
 from ...device import Device
 from ...errors import InputError
+from ...families.hipblaslt.library import name_tokens
+from ...families.hipblaslt.problem_type import TYPE_NAMES
 from ...files import COMPRESSIONS, PathLike, read_bytes, read_each
-from ...kernels.hipblaslt.library import name_tokens
-from ...kernels.hipblaslt.problem_type import TYPE_NAMES
 from ...problem import Gemm
 
 _ROW = re.compile(r"\d+,\d+/\d+,")

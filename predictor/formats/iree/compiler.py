@@ -11,8 +11,8 @@ from pathlib import Path
 from ...config import Config
 from ...device import Device
 from ...errors import InputError, missing_extra
-from ...kernels.iree.op import REDUCTIONS, Op, written
-from ...limits import Usage
+from ...families.iree.op import REDUCTIONS, Op, written
+from ...families.resources import Usage
 from ...problem import FORWARD, Gemm, Problem
 from .spec import accumulator_type, indexing_maps, mlir_type, tensor_type, tuning_spec
 

@@ -6,10 +6,10 @@ from math import prod
 from ...config import Config
 from ...device import Device
 from ...errors import InputError
-from ...kernels.iree import Iree, instructions, tiles_of
-from ...kernels.iree.op import REDUCTIONS, Op, dispatched
+from ...families.iree import Iree, instructions, tiles_of
+from ...families.iree.op import REDUCTIONS, Op, dispatched
+from ...families.seeds.schedule import spread_k
 from ...problem import Problem
-from ...seeds.schedule import spread_k
 
 _TYPES = {"fp8_e4m3": "f8E4M3FN", "fp8_e5m2": "f8E5M2", "fp8_e4m3fnuz": "f8E4M3FNUZ", "fp8_e5m2fnuz": "f8E5M2FNUZ"}
 

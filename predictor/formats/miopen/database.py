@@ -84,7 +84,7 @@ def _sqlite_records(path: Path) -> list[Record]:
 
 
 def user_database(
-    convs: Iterable[Conv2d], winners: dict[Conv2d, Solution], device: Device, model: ModelLike | None
+    convs: Iterable[Conv2d], winners: dict[Conv2d, Solution], device: Device, model: ModelLike | None, where: str | None
 ) -> str:
     """A kernel's values hold its index in one build of MIOpen, so they are taken from that build's `winners`."""
     wins: dict[tuple[str, str, bool, Config], Counter[Solution]] = defaultdict(Counter)
@@ -93,7 +93,7 @@ def user_database(
 
     def choose(conv: Conv2d) -> Solution:
         """Of the best config that has a kernel for this conv, the kernel that wins most often."""
-        for pick in rank(conv, device, top=10_000, kernel="miopen", model=model):
+        for pick in rank(conv, device, top=10_000, kernel="miopen", model=model, where=where):
             for solution, _ in wins[conv.direction, conv.dtype, is_unit(conv), pick.config].most_common():
                 if solution.accepts(conv):
                     return solution

@@ -6,7 +6,7 @@ from math import gcd
 from typing import Any, NamedTuple
 
 from ...config import Config
-from ...kernels.miopen import FILL
+from ...families.miopen import FILL
 from ...problem import BACKWARD_WEIGHTS, DIRECTIONS, FORWARD, Axis, Conv2d
 from ..command_lines import axis_of, conv_of, conv_values, element_type
 from ..logs import Unsupported

@@ -9,8 +9,8 @@ from ...config import Config
 from ...data.dataset import Dataset, DatasetBuilder, Metadata
 from ...device import Device
 from ...errors import InputError
+from ...families import own_kernel_name
 from ...files import PathLike, read_bytes, read_each
-from ...kernels import own_kernel_name
 from ...problem import Gemm
 from .meta import Names, find_split_k, find_tile, from_meta
 

@@ -1,0 +1,1 @@
+"""A C header that picks configs with no dependency."""

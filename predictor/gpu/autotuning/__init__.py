@@ -1,0 +1,1 @@
+"""The decorator that stands in for `triton.autotune`."""
