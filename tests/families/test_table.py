@@ -101,13 +101,20 @@ def test_a_speed_gives_the_same_times(rows, table, tmp_path, name, flops_per_us)
 
 
 def test_further_columns_tell_problems_apart(rows, cli, tmp_path):
-    """The second kind has the first's times with the order of `waves` reversed, so its best is another."""
-    other = rows.assign(waves=16 // rows.waves)
+    """The second kind has the first's times with the order of `nPerBlock` reversed, so its best is another."""
+    other = rows.assign(nPerBlock=4096 // rows.nPerBlock)
     dataset = loaded(pd.concat([rows.assign(experts=8), other.assign(experts=64)]), tmp_path)
     model = train(dataset, quick=True)
     large = {"m": 4096, "n": 4096, "k": 4096}
-    few, many = (predict(large | {"experts": count}, "mi300x", model=model).config for count in (8, 64))
-    assert few["waves"] * many["waves"] == 16
+
+    def efficiency(sweep, experts):
+        pick = predict(sweep.problem.as_dict() | {"experts": experts}, "mi300x", model=model)
+        return dataset.labels.score(dataset, sweep, pick.config)
+
+    first_kind = [sweep for sweep in dataset.sweeps if sweep.problem.columns["experts"] == 8]
+    own, others = (np.nanmean([efficiency(sweep, experts) for sweep in first_kind]) for experts in (8, 64))
+    assert own > others + 0.05
+    many = predict(large | {"experts": 64}, "mi300x", model=model).config
     with pytest.raises(InputError, match="needs experts"):
         predict(Gemm(**large), "mi300x", model=model)
     model.save(tmp_path / "m")
@@ -190,8 +197,7 @@ def test_evaluate_leads_with_the_users_baseline(cli, model, own_picks, folder, t
     (result,) = json.loads((tmp_path / "metrics.json").read_text())["results"]
     theirs = result["pickers"][result["lead_baseline"]]
     assert theirs["mean"] == pytest.approx(np.exp(np.log(own_picks).mean()), rel=1e-4)
-    assert f"{theirs['model_gain']['mean']:.2f}" in out.partition("|")[0]
-    assert "your baseline" in out.partition("|")[0]
+    assert f"{theirs['model_gain']['mean']:.3f} times as fast as those of your baseline" in out.splitlines()[1]
 
 
 def test_compare_takes_it_too(cli, model, own_picks, folder):

@@ -155,6 +155,10 @@ class UsersTable(Family[AnyProblem]):
         further_sizes = dict(list(sizes.items())[3:])
         return found | features.of_waves(programs, further_sizes | counts, facts.units)
 
+    def least_emphasis(self, config: Config) -> float:
+        """No feature knows where this kernel spills or stalls, so its slow rows must teach more than ours."""
+        return 0.03
+
     def quantities(self, problem: Numbers, config: Numbers) -> dict[str, Number]:
         """As `TiledFamily` has them, if the tile is known."""
         usual = problem[len(_labels(self.columns)) :], config[len(_labels(self.knobs)) :]
