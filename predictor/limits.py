@@ -2,12 +2,12 @@
 
 import ast
 import math
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .errors import InputError, require_type, unknown
+from .spellings import squeezed
 
 MAX_WHERE_CHARACTERS = 2000
 _FUNCTIONS = {"min": min, "max": max, "abs": abs, "ceil": math.ceil, "floor": math.floor}
@@ -47,8 +47,10 @@ class Where:
 
     def reads(self, keys: Collection[str]) -> dict[str, str]:
         """Those of its names that stand for one of the keys. Case and punctuation count only where they must."""
-        by_word = {_word(key): key for key in keys}
-        return {name: name if name in keys else by_word[_word(name)] for name in self.names if _word(name) in by_word}
+        by_word = {squeezed(key): key for key in keys}
+        return {
+            name: name if name in keys else by_word[squeezed(name)] for name in self.names if squeezed(name) in by_word
+        }
 
     def test(self, of_problem: Mapping[str, Any], defaults: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], bool]:
         """For the configs of one problem. One that lacks a value which the condition needs does not pass."""
@@ -81,10 +83,6 @@ class Where:
         return Check(
             "where", passed, ", ".join(f"{key}={values[key]}" for key in self.reads(values).values()), self.text
         )
-
-
-def _word(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
 
 
 _parsed = lru_cache(maxsize=64)(Where)

@@ -24,19 +24,19 @@ _TRANSPOSES = (
 
 def problem_kind(table: Table) -> type[Problem]:
     names = set(map(squeezed, table.frame))
-    found = [name for name in _required(Conv2d) if names & _words(name, OF_PROBLEMS[Conv2d])]
+    found = [name for name in _required(Conv2d) if names & names_for(name, OF_PROBLEMS[Conv2d])]
     return Conv2d if len(found) >= 4 or {"in_h", "in_channels", "filter_h"} & set(table.frame) else Gemm
 
 
 def usual_columns(kind: type[Problem], columns: Iterable[str]) -> list[str]:
     """Those that are a GEMM's or a conv's own."""
-    words = set().union(*(_words(name, OF_PROBLEMS[kind]) for name in OF_PROBLEMS[kind]))
+    words = set().union(*(names_for(name, OF_PROBLEMS[kind]) for name in OF_PROBLEMS[kind]))
     return [column for column in columns if squeezed(column) in words]
 
 
 def describes(kind: type[Problem], columns: Iterable[str]) -> bool:
     names = set(map(squeezed, columns))
-    return all(names & _words(name, OF_PROBLEMS[kind]) for name in _required(kind))
+    return all(names & names_for(name, OF_PROBLEMS[kind]) for name in _required(kind))
 
 
 def understand(table: Table, kind: type[Problem], taken: Collection[str] = (), with_tile: bool = False) -> list[str]:
@@ -50,7 +50,9 @@ def understand(table: Table, kind: type[Problem], taken: Collection[str] = (), w
         table.source.note("ignoring column m, n, k")
         table.frame = table.frame.drop(columns=["m", "n", "k"])
         free = [column for column in free if column in table.frame]
-    meaning = {name: [column for column in free if squeezed(column) in _words(name, spellings)] for name in spellings}
+    meaning = {
+        name: [column for column in free if squeezed(column) in names_for(name, spellings)] for name in spellings
+    }
     if "d_type" in free:  # BLAS calls its output D
         meaning["dtype"].remove("d_type")
         if not meaning["dtype"]:
@@ -78,7 +80,7 @@ def adopt(table: Table, spellings: Mapping[str, str], taken: Collection[str]) ->
     """For each of our columns that the table lacks, take the one that has another of its names."""
     free = [column for column in table.frame if column not in taken]
     for name in spellings.keys() - set(table.frame):
-        columns = [column for column in free if squeezed(column) in _words(name, spellings)]
+        columns = [column for column in free if squeezed(column) in names_for(name, spellings)]
         # A `gpu` of 0 and 1 says which of several ran the row, and not what they are.
         if columns and not (name == "device" and all(map(str.isdecimal, table.values(columns[0])))):
             _rename(table, {name: columns})
@@ -93,7 +95,7 @@ def _required(kind: type[Problem]) -> list[str]:
     return [field.name for field in fields(kind) if field.default is MISSING]
 
 
-def _words(name: str, spellings: Mapping[str, str]) -> set[str]:
+def names_for(name: str, spellings: Mapping[str, str]) -> set[str]:
     return {squeezed(name), *spellings[name].split()}
 
 

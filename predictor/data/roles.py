@@ -24,7 +24,7 @@ from ..spellings import (
     microseconds_in,
     squeezed,
 )
-from .headers import adopt, describes, note_ignored, problem_kind, understand, usual_columns
+from .headers import adopt, describes, names_for, note_ignored, problem_kind, understand, usual_columns
 from .table import Table, column_name
 from .verdicts import failed_rows, is_verdict
 
@@ -104,7 +104,10 @@ def _of_any_kernel(table: Table, free: list[str], named: Named) -> tuple[Roles, 
     kind = _kind(table, problem or [column for column in free if column not in knobs + tile], bool(problem))
     usual = usual_columns(kind, (column for column in free if column not in knobs + tile)) if kind else []
     rest = [column for column in free if column not in usual]
-    fields = {name: [one for one in rest if squeezed(one) in _words(name) and one not in problem] for name in FIELDS}
+    fields = {
+        name: [one for one in rest if squeezed(one) in names_for(name, OF_MEASUREMENTS) and one not in problem]
+        for name in FIELDS
+    }
     fields |= {name: [column] for name, column in zip(FIELDS, tile)}
     knobs = [one for one in rest if one in knobs or any(one in columns for columns in fields.values())]
     rest = [column for column in rest if column not in knobs]
@@ -143,10 +146,6 @@ def _kind(table: Table, columns: list[str], is_named: bool) -> type[Problem] | N
         )
     has_other_types = is_named and "dtype" in columns and not all(map(dtypes.is_dtype, table.values("dtype")))
     return None if has_other_types else kind
-
-
-def _words(field: str) -> set[str]:
-    return {squeezed(field), *OF_MEASUREMENTS[field].split()}
 
 
 def _describes_problem(table: Table, kind: type[Problem] | None, column: str) -> bool:
