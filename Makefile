@@ -30,6 +30,7 @@ models: .venv/.installed
 	  $(BIN)/predictor train $$classic $$tma --kernel auto --out models/sm_90/auto-$$op.model || exit; \
 	done
 	$(BIN)/predictor train $(DATA)/h100-inductor-gemm.parquet --out models/sm_90/inductor-gemm.model
+	$(BIN)/predictor train $(DATA)/h100-any-triton.parquet --out models/sm_90/any-triton-custom.model
 
 amd-models: .venv/.installed
 	for arch in gfx1200 gfx1201; do for dtype in fp8 f16; do \

@@ -20,6 +20,8 @@ setup(
     ext_modules=[loops],
     packages=[*find_packages(include=["predictor*"]), "predictor.models"],
     package_dir={"predictor": "predictor", "predictor.models": "models"},
-    package_data={"": ["py.typed", "*.md", "*.json", "*.jinja", "*.toml", "tables/*.toml", "*/*.model"]},
+    package_data={
+        "": ["py.typed", "*.md", "*.json", "*.jinja", "*.toml", "tables/*.toml", "*/*.model", "startup/*.py"]
+    },
     include_package_data=False,
 )

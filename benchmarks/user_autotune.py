@@ -1,9 +1,8 @@
 """On a GPU: our decorator beside `triton.autotune`, with the same kernels and lists, on layers not in the data.
 
-    python benchmarks/user_autotune.py speed | cold [STYLE ...]
+    python benchmarks/user_autotune.py [STYLE ...]
 
-`speed` checks every result against a reference, and times the picks on a cold L2 and the launch of a repeated shape.
-`cold` runs 100 values of M from an empty Triton cache.
+It checks every result against a reference, and times the picks on a cold L2 and the launch of a repeated shape.
 """
 
 import multiprocessing
@@ -29,7 +28,7 @@ from user_kernels import STYLES, Style
 
 from predictor import Model, gpu, load_dataset, train
 from predictor.gpu.collect.bench import Ring, time_in_graph
-from predictor.gpu.runtime import REFUSALS
+from predictor.gpu.refusals import REFUSALS
 
 ROWS = (1, 8, 30, 128, 500, 1024, 2500, 4096)
 SHAPES = [(ROWS[(layer + 3 * turn) % 8], n, k) for layer, (n, k) in enumerate(WEIGHTS.values()) for turn in range(3)]
@@ -65,8 +64,8 @@ def on_rings(style: Style, kernel: Any, x: Ring, weight: Ring, k: int) -> torch.
 def speed(name: str, style: Style) -> None:
     kernels = {
         "triton.autotune": style.under(triton.autotune),
-        "nothing timed": style.under(gpu.autotune),
-        "top_k=3": style.under(gpu.autotune, top_k=3),
+        "by default": style.under(gpu.autotune),
+        "top_k=1": style.under(gpu.autotune, top_k=1),
         "its own model": style.under(gpu.autotune, model=own_model(style)),
     }
     times_us, errors = [], defaultdict(list)
@@ -88,29 +87,15 @@ def speed(name: str, style: Style) -> None:
     assert np.max(list(errors.values())) < 0.005, "a result is wrong"  # rounding to bf16 alone gives 0.002
 
 
-def cold(name: str, style: Style) -> None:
-    rows = sorted(set(np.geomspace(2, 4000, 122).round().astype(int).tolist()))[-100:]
-    x, weight = operands(style, max(rows), *WEIGHTS["falcon-7b qkv"])
-    seconds = []
-    for autotune in (gpu.autotune, triton.autotune):
-        style.kernel.device_caches.clear()
-        with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
-            kernel = style.under(autotune)
-            seconds.append(sum(wall_s(partial(style.launch, kernel, x[:m], weight)) for m in rows))
-    ours, theirs = seconds
-    print(f"{name}, {len(rows)} values of M: {ours:.1f} s against {theirs:.0f} s, {theirs / ours:.1f} times sooner")
-
-
-def main(part: str, *names: str) -> None:
+def main(*names: str) -> None:
     print(torch.cuda.get_device_name(), "with Triton", triton.__version__)
-    time_in_graph([], 1, warm_up=False)  # starts the driver and the compiler, so that neither side pays for it
     names = names or tuple(STYLES)
-    if part == "speed":
-        with ProcessPoolExecutor(min(16, os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:
-            jobs = [(name, index) for name in names for index in range(len(STYLES[name].configs))]
-            list(pool.map(compile_config, *zip(*jobs)))
-    for name in names:
-        {"speed": speed, "cold": cold}[part](name, STYLES[name])
+    with ProcessPoolExecutor(min(16, os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:
+        jobs = [(name, index) for name in names for index in range(len(STYLES[name].configs))]
+        list(pool.map(compile_config, *zip(*jobs)))
+    with tempfile.TemporaryDirectory() as os.environ["TILE_PREDICTOR_STORE"]:
+        for name in names:
+            speed(name, STYLES[name])
 
 
 if __name__ == "__main__":

@@ -29,6 +29,8 @@ class Family(Generic[P]):
     # layouts that they were trained on.
     reach: Literal["vendor", "arch", "measured"] = "vendor"
     lends_signatures = True  # whether an adapted model answers for a dtype or layout that only its base saw
+    # Each problem brings its own list of candidates. Its models then hold no configs, and need no shortlist.
+    ranks_lists = False
     fallback: Fallback = None
     heuristics: Mapping[str, str] = {}  # that an evaluation scores, by their titles
     joins: tuple[str, ...] = ()  # the kernels whose datasets `join` makes into one of this family

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from uuid import uuid4
 
 import pandas as pd
 import pytest
@@ -30,6 +31,14 @@ def python(*arguments, **variables):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path_factory, monkeypatch):
+    """Where autotuned kernels remember their picks. No test may touch the user's own."""
+    folder = tmp_path_factory.getbasetemp() / f"store-{uuid4()}"
+    monkeypatch.setenv("TILE_PREDICTOR_STORE", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from predictor import Config, rank
+from predictor import Config, load_dataset, rank
+from predictor.data.storage import bundled_datasets
 from predictor.families.mixes import mix
 from predictor.families.tma import obstacle
 from predictor.problem import DIRECTIONS
 
 GOLDEN = Path(__file__).with_name("golden")
 MODELS = Path(__file__).parents[1] / "models"
+ANY_TRITON = "sm_90/any-triton-custom"
 LISTED = [Config(m, n, 64, warps, 3) for m in (16, 64, 128) for n in (32, 128) for warps in (4, 8)]
 
 
@@ -53,6 +55,13 @@ QUERIES = {
 
 def picks(name, model):
     """For each problem: the first three picks, and the first under each way of narrowing the candidates."""
+    if name == ANY_TRITON:
+        dataset = load_dataset(*bundled_datasets("any-triton"))
+        lists = {one: [dataset.configs[index] for index in one.configs] for one in dataset.sweeps[::100]}
+        return {
+            str(one.problem): [pick.config["meta"] for pick in rank({}, "h100", model=model, candidates=its, top=3)]
+            for one, its in lists.items()
+        }
     device, problems = QUERIES[name]
     ways = [{"top": 3}, {"top": 1, "max_configs": 8}, {"top": 1, "split_k": False}]
     if "triton" in name and "tma-conv" not in name:
@@ -70,6 +79,6 @@ def test_a_shipped_model_picks_as_it_did(path):
 
 
 if __name__ == "__main__":
-    for name in QUERIES:
+    for name in (*QUERIES, ANY_TRITON):
         lines = (f"{json.dumps(key)}: {json.dumps(row)}" for key, row in picks(name, MODELS / f"{name}.model").items())
         (GOLDEN / f"{name.replace('/', '-')}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

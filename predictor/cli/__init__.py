@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import InputError
-from . import exports, imports, learn, measure, query
+from . import exports, imports, learn, measure, query, run
 from .out import check_out
 
 
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="predictor", description="Predict the best tile config of a GPU GEMM or convolution.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (query, learn, measure, imports, exports):
+    for module in (query, run, learn, measure, imports, exports):
         module.add_commands(commands)
     log, handler = logging.getLogger("predictor"), logging.StreamHandler()
     log.setLevel(logging.INFO)

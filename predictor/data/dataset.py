@@ -31,7 +31,7 @@ class Metadata:
     compiler: str = ""
     winners_only: bool = False  # each problem's best config, and no times
     tuner_chose: bool = False  # a tuner chose the candidates for each problem
-    group_by: str = "layer"  # "layer", "cell" (M and N) or "sorted" (the dimensions in any order)
+    group_by: str = "layer"  # or "cell" (M and N), "sorted" (the dimensions in any order), or a problem's column
     credit: str = ""
     is_column_major: bool = False  # as its table was written
     has_true_times: bool = True  # False: they come from a speed, and only their ratios within a problem are true
@@ -187,6 +187,8 @@ class Dataset:
         """Problems of one group are too alike to be on both sides of a split."""
         if self.metadata.group_by == "layer":
             return group_hash(problem.layer)
+        if self.metadata.group_by not in ("cell", "sorted"):
+            return group_hash((problem.columns[self.metadata.group_by],))
         _, m, n, k = problem.bmnk
         return group_hash((m, n) if self.metadata.group_by == "cell" else tuple(sorted((m, n, k))))
 

@@ -10,6 +10,7 @@ GROUPS = {
     "layer": "all problems with one (N, K), or one conv layer at any batch, on any device",
     "cell": "all problems with one (M, N)",
     "sorted": "all problems with the same three dimensions in any order",
+    "library": "all launches of one library's kernels",
 }
 AGREEMENT_TITLES = {
     "macro_tile": "macro tile",

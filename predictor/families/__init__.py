@@ -1,6 +1,7 @@
 """The kernels that configs are predicted for. A new one is one file, and one entry here."""
 
 from ..family import BUILT_IN, Family, State, register
+from .any_triton import AnyTriton
 from .auto import Auto
 from .gluon import Gluon
 from .hipblaslt import Hipblaslt
@@ -20,7 +21,7 @@ def _of_users(name: str, state: State) -> Family:
     return Triton(name).with_state(state) if state.get("is_like_our_triton_kernel") else UsersTable(name, state)
 
 
-register([*LAUNCHABLE.values(), Auto(), Iree(), Rocmlir(), Gluon(), Hipblaslt(), Miopen()], _of_users)
+register([*LAUNCHABLE.values(), Auto(), AnyTriton(), Iree(), Rocmlir(), Gluon(), Hipblaslt(), Miopen()], _of_users)
 
 
 def own_kernel_name(function_name: str) -> str:

@@ -7,10 +7,16 @@ from ..errors import missing_extra
 
 if TYPE_CHECKING:
     from .autotuning.decorator import autotune
+    from .autotuning.switch import enable
     from .kernels.ops import conv2d, matmul
 
-__all__ = ["autotune", "conv2d", "matmul"]
-_HOMES = {"autotune": ".autotuning.decorator", "conv2d": ".kernels.ops", "matmul": ".kernels.ops"}
+__all__ = ["autotune", "conv2d", "enable", "matmul"]
+_HOMES = {
+    "autotune": ".autotuning.decorator",
+    "enable": ".autotuning.switch",
+    "conv2d": ".kernels.ops",
+    "matmul": ".kernels.ops",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,22 +1,18 @@
 """What PyTorch and Triton say of the GPU at hand."""
 
 import inspect
-import re
 from functools import cache
 from typing import Any
 
 import torch
 import triton
-from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
-from triton.runtime.errors import OutOfResources, PTXASError
+from triton.backends.compiler import GPUTarget
 
 from ..device import Device
 from ..devices import get_device
 from ..driver import gpu_number
 from ..errors import InputError
 
-REFUSALS = (OutOfResources, PTXASError, CompileTimeAssertionFailure)  # of one config, where another may work
-_MISHAP = re.compile(r"(?i)error code -(9|15)\b|out of memory|memory allocation|no space left")  # -9: ptxas was killed
 COMPILER = f"triton {triton.__version__}, torch {torch.__version__}"
 TORCH_DTYPES = {
     "bf16": torch.bfloat16,
@@ -32,14 +28,6 @@ TORCH_DTYPES = {
 }
 
 
-def is_the_configs_fault(error: BaseException) -> bool:
-    """Whether a compile would fail like this on any machine, and not for want of memory, disk or luck."""
-    if isinstance(error.__cause__, MemoryError | OSError):  # Triton's front end wraps whatever it meets
-        return False
-    is_a_verdict = isinstance(error, (*REFUSALS, CompilationError)) or "PassManager::run failed" in str(error)
-    return is_a_verdict and not _MISHAP.search(str(error))
-
-
 @cache
 def device_of(place: torch.device) -> Device:
     if place.type != "cuda":
@@ -47,6 +35,11 @@ def device_of(place: torch.device) -> Device:
             return get_device("h100")  # the interpreter runs any config
         raise InputError(f"the tensors are on {place}: move them to a GPU")
     return gpu_number(place.index)
+
+
+def target_of(device: Device) -> GPUTarget:
+    backend, arch = ("hip", device.arch) if device.is_amd else ("cuda", int(device.arch.removeprefix("sm_")))
+    return GPUTarget(backend, arch, device.subgroup_size)
 
 
 def jit_function(kernel: Any) -> Any:

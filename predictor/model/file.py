@@ -89,6 +89,8 @@ def _is_consistent(model: Model) -> bool:
     header, lists = model.header, [*model.candidates.values(), *model.measured.values()]
     return (
         0 < header.shortlist_size < 2**16
+        and len(model.trees.roots) > 0
+        and (len(model.forest.roots) > 0 or not model.configs)
         and _is_finite(model)
         and all(_below(indices, len(model.configs)) and len(set(indices)) == len(indices) for indices in lists)
         and _forest_is_consistent(model.forest, len(header.shortlist_features), len(model.configs))
@@ -117,8 +119,7 @@ def _are_trees(roots: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray, is_
     """A child comes after its parent, so every descent ends."""
     children = nodes[is_inner, 1:]
     return (
-        len(roots) > 0
-        and nodes.shape == (len(thresholds), 3)
+        nodes.shape == (len(thresholds), 3)
         and _below(roots, len(nodes))
         and _below(children, len(nodes))
         and bool(np.all(children > np.flatnonzero(is_inner)[:, None]))

@@ -172,7 +172,7 @@ cdef class ForestLoop:
     def __init__(self, forest):
         self.roots, self.nodes, self.thresholds = forest.roots, forest.nodes, forest.thresholds
         self.configs, self.votes = forest.configs, forest.votes
-        self.totals = np.zeros(forest.configs.max() + 1, np.int32)
+        self.totals = np.zeros(forest.configs.max(initial=0) + 1, np.int32)
         self.at = np.empty_like(forest.roots)
 
     def __call__(self, const float[::1] shape, const Py_ssize_t[::1] eligible, Py_ssize_t count):

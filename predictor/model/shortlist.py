@@ -12,6 +12,11 @@ class Forest(NamedTuple):
     configs: np.ndarray  # int32 [leaf, vote]: indices into the model's configs
     votes: np.ndarray  # uint8 [leaf, vote]
 
+    @staticmethod
+    def none() -> "Forest":
+        nodes, votes = np.empty((0, 3), np.int32), np.empty((0, 0), np.uint8)
+        return Forest(np.empty(0, np.int32), nodes, np.empty(0, np.float32), votes.astype(np.int32), votes)
+
     def __call__(self, shape: np.ndarray, eligible: np.ndarray, count: int) -> np.ndarray:
         """The places in `eligible`, a list of configs, of the `count` with the most votes. Ties go to the earlier."""
         leaves = []

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.dataset import Dataset, Sweep
+from ..family import Candidates
 from ..model.compiled import Loop
 from ..model.scorer import Scorer
 from .boosting import Rows
@@ -73,6 +74,21 @@ def training_rows(scorer: Scorer, dataset: Dataset, every: list[Voted], extra_ro
         emphasis = np.maximum(dataset.labels.emphasis(targets[places]), least_emphasis[own.indices[rows[places]]])
         problems = np.full(len(places), number)
         parts.append(Rows(features.T, scores, inherited, targets[places], emphasis, places >= size, problems))
+    return Rows._make(map(np.concatenate, zip(*parts)))
+
+
+def listed_rows(scorer: Scorer, dataset: Dataset) -> Rows:
+    """Where each problem has its own list: all of it."""
+    family, parts = dataset.family, []
+    for number, sweep in enumerate(dataset.sweeps):
+        configs, targets = dataset.labels.targets(dataset, sweep)
+        listed = Candidates(
+            family, family.signature(sweep.problem), sweep.device, [dataset.configs[i] for i in configs]
+        )
+        features = scorer.features(scorer.numbers(sweep.problem, sweep.device), listed, listed.rows)
+        zeros, emphasis = np.zeros(len(targets), np.float32), dataset.labels.emphasis(targets)
+        emphasis = np.maximum(emphasis, family.least_emphasis(listed.configs[0]))
+        parts.append(Rows(features.T, zeros, zeros, targets, emphasis, zeros > 0, np.full(len(targets), number)))
     return Rows._make(map(np.concatenate, zip(*parts)))
 
 

@@ -24,9 +24,9 @@ from ..model.trees import Trees
 from ..problem import AnyProblem, Signature, whole_number
 from ..progress import showing_progress
 from . import adapting
-from .boosting import Boosting, boost
+from .boosting import Boosting, Rows, boost
 from .budget import FLOOR, greedy_order, target_matrix
-from .rows import by_votes, shortlist_size, training_rows
+from .rows import by_votes, listed_rows, shortlist_size, training_rows
 from .shortlisting import grow_forest, vote_weights
 
 MIN_PROBLEMS = 10
@@ -55,6 +55,8 @@ def train(
     `where` is a hard limit that the model keeps, as in "block_m * block_n / num_warps <= 4096".
     """
     require_type("dataset", dataset, Dataset, "what load_dataset returns")
+    if dataset.family.ranks_lists and (base is not None or max_configs is not None):
+        raise InputError(f"a model of the {dataset.metadata.kernel} kernel takes no base, and has no configs to limit")
     if (start := opened(base, "base")) is not None:
         if max_configs is not None:
             raise InputError("an adapted model has its base's configs too: limit them when you predict")
@@ -70,7 +72,15 @@ def train(
         dataset = _within_budget(dataset, whole_number("max_configs", max_configs))
         _check_trainable(dataset)
     with threadpool_limits(1, "blas"):  # or rounding, and so the model, would depend on the number of cores
-        model = _fit(dataset, boosting_for(dataset, bool(quick)), seed, progress, start)
+        boosting = boosting_for(dataset, bool(quick))
+        model, rows, folds = (
+            _for_lists(dataset, boosting, seed)
+            if dataset.family.ranks_lists
+            else _with_forest(dataset, boosting, seed, start)
+        )
+        # Another kernel's base is blind to this one's knobs, so there the new trees need no judge.
+        is_judged = start is not None and start.header.kernel == model.header.kernel and dataset.labels is not WINNERS
+        model = _with_trees(model, rows, dataset, boosting, seed, progress, folds if is_judged else None)
     return replace(model, header=replace(model.header, where=where))
 
 
@@ -78,6 +88,8 @@ def boosting_for(dataset: Dataset, quick: bool) -> Boosting:
     """The settings were chosen on the development folds of the bundled data."""
     if dataset.labels is WINNERS:
         return Boosting(200, 0, 63, 0.15, 40) if quick else Boosting(400, 0, 127, 0.06, 40)
+    if dataset.family.ranks_lists:  # they must carry over to other kernels, so they are small and smooth
+        return Boosting(100 if quick else 600, 0, 31, 0.15 if quick else 0.04, feature_share=0.4, is_smooth=True)
     if quick:
         return Boosting(50, 70, leaves=63, learning_rate=0.2)
     if len(dataset.sweeps) <= FEW_PROBLEMS:
@@ -101,7 +113,17 @@ def _within_budget(dataset: Dataset, count: int) -> Dataset:
     return dataset.subset(sweep for sweep in sweeps if len(sweep.configs)).usable()
 
 
-def _fit(dataset: Dataset, boosting: Boosting, seed: int, progress: bool, base: Model | None) -> Model:
+def _for_lists(dataset: Dataset, boosting: Boosting, seed: int) -> tuple[Model, Rows, None]:
+    """A model with no trees yet, and the rows for those."""
+    header, signature = _header(dataset, [], 1, boosting, seed), dataset.family.signature(dataset.sweeps[0].problem)
+    model = Model(
+        header, [], {signature: []}, Forest.none(), Trees.none(len(header.features)), np.unique(dataset.groups)
+    )
+    return model, listed_rows(scorer_of(model), dataset), None
+
+
+def _with_forest(dataset: Dataset, boosting: Boosting, seed: int, base: Model | None) -> tuple[Model, Rows, np.ndarray]:
+    """A model with no trees of its own yet, the rows for those, and each problem's fold."""
     dataset, candidates = _with_candidates(dataset)
     if base is not None:
         dataset, candidates = adapting.with_bases_candidates(base, dataset, candidates)
@@ -138,13 +160,18 @@ def _fit(dataset: Dataset, boosting: Boosting, seed: int, progress: bool, base: 
     if base is not None:
         model = adapting.starting_from(base, model)
     rows = training_rows(scorer_of(model), dataset, voted, max(LEAST_EXTRA_ROWS, EXTRA_ROWS // len(voted)), seed)
+    return model, rows, folds
 
-    # Another kernel's base is blind to this one's knobs, so there the new trees need no judge.
-    is_judged = base is not None and base.header.kernel == header.kernel and dataset.labels is not WINNERS
-    trees_in_all = (1 + is_judged * len(forests)) * (boosting.first_trees + boosting.later_trees)
+
+def _with_trees(
+    model: Model, rows: Rows, dataset: Dataset, boosting: Boosting, seed: int, progress: bool, folds: np.ndarray | None
+) -> Model:
+    """With `folds`, the new trees count only as far as they help on held-out problems."""
+    fits = 1 + (0 if folds is None else len(np.unique(folds)))
+    trees_in_all = fits * (boosting.first_trees + boosting.later_trees)
     with showing_progress("trees", trees_in_all, progress) as advance:
         fit_to = partial(boost, labels=dataset.labels, settings=boosting, seed=seed, advance=advance)
-        fit, share = fit_to(rows), adapting.share_that_helps(rows, folds, fit_to) if is_judged else 1
+        fit, share = fit_to(rows), 1 if folds is None else adapting.share_that_helps(rows, folds, fit_to)
     gains = zip(model.header.features, fit.gains / (fit.gains.sum() or 1))
     header = replace(model.header, importance={name: round(float(gain), 5) for name, gain in gains if gain})
     return replace(model, header=header, trees=fit.added_to(model.trees, share))

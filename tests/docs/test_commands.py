@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from zlib import crc32
 
 import pytest
 from conftest import ROOT
@@ -36,6 +37,8 @@ def write_small_datasets(folder):
         # The first of each file are the same problems for each kernel and GPU.
         sweeps = sorted(dataset.sweeps, key=lambda sweep: (dataset.group(sweep.problem), str(sweep.problem)))
         count = 3 * PROBLEMS if "inductor" in path.name else PROBLEMS  # or none of its `x @ w.T` would be held out
+        if "any-triton" in path.name:  # a group is a whole library there
+            sweeps = sorted(sweeps, key=lambda sweep: crc32(str(sweep.problem).encode()))
         save_dataset(dataset.subset(sweeps[:count]), folder / path.relative_to(ROOT))
 
 
@@ -68,6 +71,7 @@ def write_amds_files(folder):
 def write_the_readers_files(folder, recorded):
     """Those that the pages say the reader has."""
     shutil.copy(ROOT / "examples/shapes.csv", folder)
+    (folder / "train.py").write_text("import triton\nassert 'predictor' in triton.runtime.Autotuner.run.__module__\n")
     shutil.copy(ROOT / "tests/data/inputs/inductor.log", folder / "compile.log")
     recorded.drop(columns="device").iloc[::10].to_csv(folder / "times.csv", index=False)
     profile = test_dialects.as_cutlass(recorded[recorded.block_m == 64])

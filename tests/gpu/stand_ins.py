@@ -31,14 +31,15 @@ def meta_tensor(*shape, dtype=torch.bfloat16):
 
 
 class Logged(KernelInterface):
-    """Keeps the keywords of each launch."""
+    """Keeps the keywords of each launch, and of each compile. It has no IR to read."""
 
     def __init__(self, fn):
         self.fn, self.arg_names, self.launches = fn, list(inspect.signature(fn).parameters), []
+        self.compiles = []
 
     def run(self, *args, grid, warmup, **kwargs):
-        self.launches.append(kwargs)
-        return len(self.launches)
+        (log := self.compiles if warmup else self.launches).append(kwargs)
+        return len(log)
 
 
 class Replayed(Logged):
@@ -46,11 +47,11 @@ class Replayed(Logged):
         super().__init__(mine)
         self.dataset, self.refuse, self.launched = dataset, refuse, []
 
-    def run(self, *args, BM, BN, BK, num_warps, num_stages, GROUP_SIZE_M=None, **_):
+    def run(self, *args, BM, BN, BK, num_warps, num_stages, warmup, GROUP_SIZE_M=None, **_):
         config = Config(BM, BN, BK, num_warps, num_stages)
         if config in self.refuse:
             raise OutOfResources(2, 1, "shared memory")
-        self.launched.append((config, GROUP_SIZE_M))
+        (self.compiles if warmup else self.launched).append((config, GROUP_SIZE_M))
 
     def efficiency(self, config):
         return self.sweep.efficiency_of(self.dataset.index.get(config, -1))

@@ -8,7 +8,7 @@ from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from predictor.gpu.collect.bench import compiler_count
-from predictor.gpu.runtime import is_the_configs_fault
+from predictor.gpu.refusals import is_the_configs_fault
 
 
 def wrapping(cause):

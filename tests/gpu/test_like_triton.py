@@ -6,7 +6,7 @@ import pytest
 from stand_ins import TILE, Logged, any_tile, meta_tensor, mine, triton
 from triton.runtime import Autotuner
 
-from predictor.gpu import autotune
+from predictor.gpu import autotune, enable
 
 OPERANDS = [meta_tensor(64, 256), meta_tensor(256, 128), 64, 128, 256]
 SIDES = (16, 32, 64, 128)
@@ -54,18 +54,28 @@ def history(decorator, **options):
     kernel = decorator(*by_position, **options)(fake)
     results = [kernel[(1,)](*OPERANDS[:-1], K=256) for _ in range(2)]
     timings = {config.kwargs["BM"]: timing for config, timing in kernel.configs_timings.items()}
-    return events, results, timings, kernel.best_config.kwargs, kernel.keys, kernel.base_fn, kernel.fn is fake
+    return (
+        events,
+        results,
+        timings,
+        kernel.best_config.kwargs,
+        list(kernel.cache),
+        kernel.keys,
+        kernel.base_fn,
+        kernel.fn is fake,
+    )
 
 
 def test_pruning_hooks_and_timer():
-    ours = history(autotune, top_k=4, device="h100")
-    assert ours == history(triton.autotune)
+    ours, theirs = history(autotune, top_k=4, device="h100"), history(triton.autotune)
+    with enable():
+        assert ours == history(triton.autotune) == theirs
     assert [len(events) for events in ours[0].values()] == [0, 6, 3, 0]
 
 
 def test_untimed_only_the_configs_hook_runs():
     calls, fake = [], Logged(mine)
-    kernel = autotune(listed(pre_hook=calls.append), ["M"], pre_hook=pytest.fail, device="h100")(fake)
+    kernel = autotune(listed(pre_hook=calls.append), ["M"], pre_hook=pytest.fail, top_k=1, device="h100")(fake)
     assert [kernel[(1,)](*OPERANDS) for _ in range(2)] == [1, 2]
     assert [call["BM"] for call in calls] == [kernel.best_config.kwargs["BM"]] * 2
 
@@ -75,7 +85,7 @@ def test_warmup_compiles_the_survivors():
     fakes = Logged(mine), Logged(mine)
     for decorator, fake in zip((triton.autotune, autotune), fakes):
         assert decorator(listed(), ["M"], pruning)(fake).warmup(*OPERANDS, grid=(1,)) == [1, 2, 3]
-    assert fakes[0].launches == fakes[1].launches
+    assert fakes[0].compiles == fakes[1].compiles
 
 
 def test_other_code_can_pin_a_config():
@@ -88,6 +98,11 @@ def test_other_code_can_pin_a_config():
     kernel.configs = [pinned := triton.Config(dict.fromkeys(TILE, 7))]
     kernel[(1,)](*OPERANDS)
     assert kernel.best_config is pinned
+
+
+def test_it_may_be_assigned_to_tritons_name(monkeypatch):
+    monkeypatch.setattr(triton, "autotune", autotune)
+    assert triton.autotune(listed(), ["M"])(Logged(mine))[(1,)](*OPERANDS) == 1
 
 
 def test_heuristics_above_and_below():

@@ -1,5 +1,7 @@
 """Real kernels under the decorator give right results: in the interpreter, or on a GPU."""
 
+from contextlib import nullcontext
+
 import pytest
 from gpu_support import PLACE, assert_close, needs_gpu, random, torch
 
@@ -10,7 +12,7 @@ from stand_ins import any_tile
 
 from benchmarks.user_kernels import STYLES
 from predictor import InputError
-from predictor.gpu import autotune
+from predictor.gpu import autotune, enable
 
 TILE = ("BM", "BN", "BK")
 
@@ -151,7 +153,8 @@ TIMER = {"do_bench": twice} if PLACE == "cpu" else {}
 
 @pytest.mark.parametrize("timing", [{}, {"device": "a100"}, {"top_k": 2}])
 @pytest.mark.parametrize("way", ["accept", "pruning"])
-def test_a_constraint_holds_when_an_argument_outside_the_key_changes(way, timing):
+def test_a_constraint_holds_when_an_argument_outside_the_key_changes(way, timing, monkeypatch):
+    monkeypatch.setattr("predictor.gpu.autotuning.tuned.PROPOSED", 3)  # the interpreter is slow
     by_list = {"configs": listed(ANY_TILES), "prune_configs_by": pruning(divides_group)}
     options = {"accept": divides_group} if way == "accept" else by_list
     kernel = autotune(key=["N", "K"], **options, **timing, **TIMER)(block_scaled)
@@ -178,6 +181,7 @@ def run_add_product(kernel, m=40, n=64, k=96):
     ("options", "kept"),
     [
         ({"key": ["M"], "device": "a100"}, 5),
+        ({"top_k": 3}, 5),
         ({"top_k": 3, "restore_value": ["out"], "reset_to_zero": ["count"]}, 5),
         ({"top_k": 3, "reset_to_zero": ["out", "count"]}, 0),
     ],
@@ -188,14 +192,13 @@ def test_timing_leaves_no_trace(options, kept, sizes):
     assert len(kernel.configs_timings) >= 3
 
 
-@pytest.mark.parametrize("options", [{}, {"top_k": 3}, {"device": "l40s"}])
+@pytest.mark.parametrize("options", [{"top_k": 1}, {"top_k": 3}])
 @pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
-def test_the_styles_that_people_write(style, options, caplog):
+def test_the_styles_that_people_write(style, options):
     dtype = torch.float16 if style.dtype == torch.bfloat16 else style.dtype  # the interpreter has no bf16
     x, weight = random(20, 192, dtype=dtype), random(144, 192, dtype=dtype)
     kernel = style.under(autotune, **options, **TIMER)
     assert_close(style.launch(kernel, x, weight), style.reference(x, weight))
-    assert "triton.autotune tunes it" not in caplog.text
 
 
 @needs_gpu
@@ -211,11 +214,49 @@ def test_nothing_is_timed_during_a_capture():
 
 
 @needs_gpu
-def test_cache_results_spares_a_second_process_the_timing(monkeypatch, tmp_path):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kernels = [
-        autotune(listed(ANY_TILES), ["M"], do_bench=timer, cache_results=True, device="a100")(add_product)
-        for timer in (None, lambda launch: pytest.fail("timed again"))
-    ]
+def test_the_store_spares_a_second_process_the_timing():
+    timers = None, lambda launch: pytest.fail("timed again")
+    kernels = [autotune(listed(ANY_TILES), ["M"], do_bench=timer, device="a100")(add_product) for timer in timers]
     assert [run_add_product(kernel) for kernel in kernels] == [(1, 5)] * 2
     assert kernels[0].best_config == kernels[1].best_config
+
+
+@triton.jit
+def scale(x, out, size, BLOCK: tl.constexpr):
+    places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + places, 2 * tl.load(x + places, places < size), places < size)
+
+
+def blocks():
+    return [triton.Config({"BLOCK": block}, warps) for block in (32, 128, 1024) for warps in (1, 4)]
+
+
+@pytest.mark.parametrize("top_k", [None, 1, 3])
+def test_a_kernel_that_runs_in_place_runs_once(top_k):
+    """Under Triton's own autotuner, each timed launch would double it again."""
+    kernel, x = triton.autotune(blocks(), ["size"], **TIMER)(scale), torch.ones(8, 300, device=PLACE)
+    with enable(top_k):
+        kernel[lambda meta: (triton.cdiv(300, meta["BLOCK"]),)](x[1], x[1], 300)
+    assert x.sum(1).tolist() == [300, 600, *[300] * 6]
+
+
+@needs_gpu
+def test_the_timer_finds_the_config_that_triton_finds():
+    x, configs, picks = torch.ones(2**26, device=PLACE), blocks()[::2], []
+    for switch in (nullcontext, lambda: enable(3)):
+        kernel = triton.autotune(configs, ["size"])(scale)
+        with switch():
+            kernel[lambda meta: (len(x) // meta["BLOCK"],)](x, torch.empty_like(x), len(x))
+        picks.append([kernel.configs_timings[config][0] for config in configs])
+    assert picks[1] == pytest.approx(picks[0], rel=0.15)
+
+
+@needs_gpu
+def test_with_no_room_for_a_copy_nothing_is_timed():
+    free_bytes, _ = torch.cuda.mem_get_info()
+    x, kernel = torch.ones(int(0.6 * free_bytes) // 4, device=PLACE), triton.autotune(blocks(), [])(scale)
+    with enable(3):
+        kernel[lambda meta: (triton.cdiv(300, meta["BLOCK"]),)](x, x, 300)
+    assert (x[299:301].tolist(), kernel.configs_timings) == ([2, 1], {})
+    del x
+    torch.cuda.empty_cache()

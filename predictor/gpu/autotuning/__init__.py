@@ -1,1 +1,1 @@
-"""The decorator that stands in for `triton.autotune`."""
+"""Standing in for `triton.autotune`: for all kernels with `enable`, or for one with the decorator."""

@@ -1,261 +1,235 @@
-"""Putting a user's configs, or ours, in order for one call of their kernel."""
+"""From a launch and its author's configs to one of them: look it up, or else read, rank, time a few and remember."""
 
-import inspect
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import lru_cache, partial
-from itertools import product
-from math import inf, prod
+from math import inf, isfinite, log
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+import torch
 import triton
-from triton.runtime import Autotuner
-from triton.runtime.errors import OutOfResources
+from triton.compiler.errors import CompilationError
 
-from ...config import Config
-from ...device import Device
-from ...devices import get_device
+from ...devices import DeviceLike, get_device
 from ...errors import InputError
-from ...families import own_kernel_name
-from ...families.ours import OURS
-from ...families.tiled import TiledFamily
-from ...families.tma import Tma, obstacle
-from ...families.triton import Triton
-from ...family import Candidates, remembered_candidates
-from ...formats.triton.meta import Names, find_split_k, find_tile, from_meta, to_meta
-from ...model.file import opened
-from ...problem import Gemm, Signature, ceil_div
-from ...ranking import choose_model, make_query, rank
+from ...families.any_triton import AnyTriton, config_of
+from ...ranking import rank
+from ..refusals import is_the_configs_fault
 from ..runtime import device_of
-from .options import Arguments, Meta, Options
-from .reading import Reading, find_sizes, read_gemm
+from .arguments import describe, storage_of
+from .launch import Launch
+from .reading import Reader, Reading
+from .search import ERROR, Outcome, Search, Trial, Values
+from .store import Store, digest, folder_for
+from .summary import SUMMARY
+from .timing import Snapshot, has_timer, median_us, timings_ms
 
-ALL = 100_000  # as a number of picks
-# Our formula for shared memory is for our kernel, and a user's may need less. So a config of theirs is ranked unless
-# the formula says this many times the device's limit, until a refusal tells us better. Those past it are tried last.
-SHARED_MEMORY_SLACK = 2
-LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
-NEEDS_CONSTRAINTS = (
-    "autotune cannot tell for which tiles a kernel is right. Pass its list as configs=, or its constraints as accept=. "
-    "For a kernel that is right for any tile, that is accept=lambda meta, args: True"
-)
+BLIND_ERROR = 0.5  # in place of the trees' error, where nothing ranks the list
+HOPELESS = -3.0  # the log speed to expect of a config that the front end or a limit refuses
 
-Pairs = list[tuple[triton.Config, Config]]  # each of a user's configs, and the same in our terms
-
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
+_stores: WeakKeyDictionary[Any, dict[str, Store]] = WeakKeyDictionary()  # of each autotuner, by GPU
 
 
-class NotAGemm(InputError):
-    """The kernel, or one call of it, cannot be read as a GEMM. With a list, Triton's autotuner takes over."""
+class Ranking(NamedTuple):
+    expected: Sequence[float]  # each config's log speed, give or take a constant
+    by: str  # errors that were learned of one model say nothing of another
+    is_of_this_arch: bool
 
 
-class Call(NamedTuple):
-    reading: Reading
-    device: Device
-    kernel: TiledFamily  # whose limits and estimate apply: one like our classic kernel, or the one it borrows from
-    has_model: bool  # of this arch, and for this problem
-    fixed: Meta  # the sides of the tile, or the split, that the call itself sets
-
-    @property
-    def signature(self) -> Signature:
-        return self.kernel.signature(self.reading.problem)
+class Choice(NamedTuple):
+    config: triton.Config
+    is_final: bool  # False where the timing has to wait for a later call
+    timings: Mapping[triton.Config, Any] = {}  # as the timer gave them
 
 
-class Ranked(NamedTuple):
-    """A user's list, for one call."""
+def choose(
+    launch: Launch,
+    key: tuple[Any, ...],
+    configs: Sequence[triton.Config],
+    top_k: int | None = None,
+    ranking: Ranking | None = None,
+    device: DeviceLike | None = None,
+    is_remembered: bool = True,
+) -> Choice:
+    """`top_k` are timed, or with None as many as are worth it. `ranking` stands in for that of the IR."""
+    if not configs:
+        raise InputError(f"{launch.name}: no config survives its pruning")
+    if clash := launch.kwargs.keys() & {name for config in configs for name in config.all_kwargs()}:
+        raise ValueError(f"{launch.name}: its configs set {', '.join(sorted(clash))}, so the call must not")
+    if len(configs) == 1:
+        return Choice(configs[0], is_final=True)
+    start, chooser = time.monotonic(), _Chooser(launch, list(dict.fromkeys(configs)), device)
+    store = _store_of(launch) if is_remembered and top_k != 1 else Store(None)
+    name = digest(list(map(plain, key)), chooser.metas, top_k)
+    config, is_final = chooser.if_it_runs(store.get(name)), True
+    if is_stored := config is not None:
+        SUMMARY.count_a_stored_pick(launch.tuner, len(configs))
+    else:
+        config, outcome, is_final = chooser.search(ranking, store.history(), top_k)
+        if is_final:
+            config = chooser.if_it_runs(store.add(name, outcome)) or config
+        SUMMARY.count_a_search(launch.tuner, chooser.binaries, outcome, chooser.compile_s, time.monotonic() - start)
+        SUMMARY.warn_once("picks are not being stored: %s", store.write_error)
+    _announce(launch, key, config, chooser.timings, None if is_stored else time.monotonic() - start)
+    return Choice(config, is_final, chooser.timings)
 
-    pairs: Pairs  # best first
-    candidates: Candidates
-    device: Device  # as it looks to this kernel
 
-    @property
-    def configs(self) -> list[triton.Config]:
-        return [config for config, _ in self.pairs]
+class _Chooser:
+    """Configs go by their places in the list."""
 
+    def __init__(self, launch: Launch, configs: list[triton.Config], device: DeviceLike | None) -> None:
+        self._launch, self._configs, self._device = launch, configs, None if device is None else get_device(device)
+        self.metas = [{name: plain(value) for name, value in one.all_kwargs().items()} for one in configs]
+        self.binaries = list(map(digest, self.metas))
+        self.timings: dict[triton.Config, Any] = {}
+        self.compile_s: list[float] = []  # of each batch
+        self._errors: dict[int, Exception | None] = {}  # of those that were compiled
+        self._readings: dict[int, Reading] = {}
+        if device is None:
+            with suppress(InputError):  # a GPU that we do not know
+                self._device = device_of(launch.place)
 
-class Chooser:
-    def __init__(self, stock: Autotuner, options: Options, has_key: bool) -> None:
-        self._stock, self.options, self.has_key, self._said = stock, options, has_key, set[str]()
-        self.name, arg_names = own_kernel_name(stock.base_fn.__name__), stock.arg_names
-        if [config.kwargs for config in stock.configs] == [{}]:
-            raise NotAGemm("its list gives nothing to choose from")
-        size_names = () if callable(options.shape) else options.shape or find_sizes(arg_names)
-        tile = options.tile or find_tile({name for config in stock.configs for name in config.kwargs}, arg_names)
-        for name in (*(size_names or ()), *(tile or ()), *options.knobs):
-            if name not in arg_names:
-                raise InputError(f"{self.name} has no argument {name}")
-        if tile is None:
-            raise NotAGemm("it has no tile named like BLOCK_M, BLOCK_N and BLOCK_K. If it is a GEMM, name it in tile=")
-        if size_names is None:
-            raise NotAGemm(
-                "it has no sizes named like M, N and K. If it is a GEMM, pass shape=, as names or a function"
-            )
-        self.size_names = tuple(size_names)
+    def if_it_runs(self, outcome: Outcome | None) -> triton.Config | None:
+        if outcome is None or outcome.pick not in self.metas:
+            return None
+        place = self.metas.index(outcome.pick)  # type: ignore[arg-type]
+        return self._configs[place] if self._that_compile([place]) else None
 
-        self._model = opened(options.model)
-        owner = "triton" if self._model is None else self._model.header.kernel
-        self._borrows = owner in OURS
-        self._kernel = OURS[owner] if self._borrows else Triton(owner)
-        self._makes_descriptors = "make_tensor_descriptor(" in inspect.getsource(stock.base_fn)
-        if self._kernel.name not in (*OURS, self.name):
-            raise InputError(f"the model is for the {self._kernel.name} kernel, not {self.name}")
-        knobs = {
-            *options.knobs,
-            *(knob for config in (self._model.configs if self._model else ()) for knob in config.knobs),
-        }
-        self.names = Names(tuple(tile), find_split_k([name for name in arg_names if name not in knobs]))
-        self.settings = [dict(zip(options.knobs, values)) for values in product(*options.knobs.values())]
-        self._picks = lru_cache(maxsize=256)(self._rank)
-        self._slacks: dict[Signature, float] = defaultdict(lambda: SHARED_MEMORY_SLACK)
+    def search(
+        self, ranking: Ranking | None, history: list[Outcome], top_k: int | None
+    ) -> tuple[triton.Config, Outcome, bool]:
+        launch, sizes = self._launch, sizes_of_launch(self._launch)
+        ranking = ranking or self._ranking_by_the_ir()
+        trials = list(map(Trial, self.metas, self.binaries, ranking.expected))
+        history = [outcome for outcome in history if outcome.ranked_by == ranking.by and top_k is None]
+        search = Search(trials, sizes, history, ERROR if ranking.is_of_this_arch else BLIND_ERROR)
 
-    def say(self, note: str, *details: object, level: int = logging.WARNING) -> None:
-        """Each note once, with the `details` of its first time in the place of `%s`."""
-        if note not in self._said:
-            self._said.add(note)
-            log.log(level, "%s: " + note, self.name, *details)
+        should_time = top_k != 1 and has_timer(launch)
+        is_final = not should_time or launch.may_synchronize
+        if should_time and is_final:
+            try:
+                self._time(search, top_k, everything=not ranking.is_of_this_arch and not history)
+            except torch.OutOfMemoryError as error:
+                SUMMARY.warn_once("with no room to copy what a kernel writes, it was not timed: %s", error)
+                return self._first_that_runs(search.order()), Outcome(sizes, "", {}, []), True
 
-    def read(self, sizes: Sequence[Any], described: Arguments) -> Call:
-        options = self.options
-        # Only what was written for Triton may turn out to be no GEMM. Any other form says that it is one.
-        as_for_triton = self.has_key and self._stock.configs
-        insist = not as_for_triton or any((options.shape, options.tile, options.accept, options.model, options.record))
-        named_device = None if options.device is None else get_device(options.device)
+        config = self._first_that_runs(search.order())
+        tried = [
+            trials[place]._replace(time_us=time_us if time_us < inf else None, failed=error is not None)
+            for place, error in self._errors.items()
+            for time_us in [search.times_us.get(place, inf)]
+            if error is None or is_the_configs_fault(error)
+        ]
+        return config, Outcome(sizes, ranking.by, self.metas[self._configs.index(config)], tried), is_final
+
+    def _ranking_by_the_ir(self) -> Ranking:
+        """The list's own order, where the kernel cannot be read or the GPU has no model."""
+        places = range(len(self._configs))
         try:
-            reading = read_gemm(sizes, described, options.trans_a, options.trans_b, insist)
-            problem, device = reading.problem, named_device or device_of(reading.place)
-            kernel = OURS[Tma.name] if self._is_like_our_tma_kernel(reading, device) else self._kernel
-            kernel.require(problem, device)
-            found, _ = choose_model(make_query(problem, device, kernel.name, self._model))
-        except InputError as error:
-            raise NotAGemm(str(error)) from None
-        fixed = {name: described[name] for name in (*self.names.tile, self.names.split_k) if name and name in described}
-        # Another arch's timings, or other kernels' winners, are no ground to leave a kernel untimed.
-        header = found and found.model.header
-        has_model = bool(header and header.arch == device.arch and not (self._borrows and header.winners_only))
-        return Call(reading, device, kernel, has_model, fixed)
+            self._read(places)
+            listed = {at: config_of(one.work, self.metas[at], str(at)) for at, one in self._readings.items()}
+            picks = rank({}, self._device or "", top=len(listed), kernel=AnyTriton.name, candidates=listed.values())
+        except Exception as error:
+            logger.debug("%s is not ranked: %r", self._launch.name, error)
+            return Ranking([-1e-6 * place for place in places], "", False)
+        speeds = {pick.config: log(pick.efficiency or 1e-9) for pick in picks}
+        expected = [speeds[listed[place]] if place in listed else HOPELESS for place in places]
+        return Ranking(expected, picks[0].model or "", not picks[0].extrapolated)
 
-    def _is_like_our_tma_kernel(self, reading: Reading, device: Device) -> bool:
-        """And that kernel has a model to lend. If not, the classic kernel's is still better than a heuristic."""
-        problem = reading.problem
-        if self._model is not None or not (reading.has_descriptors or self._makes_descriptors) or obstacle(problem):
-            return False
-        return (
-            device.has_tma
-            and OURS[Tma.name].runs(problem.dtype, device)
-            and choose_model(make_query(problem, device, Tma.name, None))[0] is not None
-        )
+    def _read(self, places: Sequence[int]) -> None:
+        if unread := [place for place in places if place not in self._readings]:
+            if self._device is None:
+                raise InputError("the GPU is not known")
+            reader = Reader(self._launch, self._device)
+            for place in unread:
+                with suppress(CompilationError):  # as from a static assertion that this config fails
+                    self._readings[place] = reading = reader.read(self._configs[place])
+                    self.binaries[place] = reading.binary
 
-    def to_config(self, config: triton.Config, call: Call) -> Config:
-        try:
-            return from_meta({**call.fixed, **config.all_kwargs()}, self.names)
-        except InputError as error:
-            raise NotAGemm(str(error)) from None
+    def _time(self, search: Search, top_k: int | None, everything: bool) -> None:
+        if top_k is None and everything:
+            search.time(search.order(), self._measure)
+        elif top_k is None:
+            search.time_what_is_worth_it(self._measure)
+        else:
+            waiting, able = search.order(), list[int]()
+            while waiting and (count := top_k - len(able)):
+                able, waiting = able + self._that_compile(waiting[:count]), waiting[count:]
+            search.time(able, self._measure)
 
-    def within_limits(self, call: Call, config: triton.Config) -> bool:
-        return call.kernel.is_legal(call.signature, self.to_config(config, call), call.device)
+    def _measure(self, places: list[int]) -> list[float]:
+        if able := self._that_compile(places):
+            configs = [self._configs[place] for place in able]
+            self.timings |= zip(configs, timings_ms(self._launch, configs, Snapshot(self._changed_by(able))))
+        return [median_us(self.timings.get(self._configs[place], inf)) for place in places]
 
-    def in_order(self, call: Call, configs: Sequence[triton.Config], arguments: Arguments) -> Ranked:
-        """All of them, best first. Those that fail our limits come last, since the compiler may yet take them."""
-        problem, pairs = call.reading.problem, [(config, self.to_config(config, call)) for config in configs]
-        device = replace(call.device, shared_bytes=int(self._slacks[call.signature] * call.device.shared_bytes))
-        if self._borrows and _is_persistent(call, pairs, arguments):
-            if call.kernel.name == Tma.name:
-                pairs = [(config, _as_persistent(call, ours)) for config, ours in pairs]
-            else:  # the classic kernel has no such knob
-                device = replace(device, max_waves_per_simd=1)  # so that no second program hides the first one's waits
-        candidates = remembered_candidates(call.kernel, call.signature, device, tuple(ours for _, ours in pairs))
-        picks = self._picks(problem, device, call.kernel, tuple(candidates.configs)) if candidates.configs else []
-        return Ranked(_by_cost(pairs, {config: place for place, config in enumerate(picks)}), candidates, device)
+    def _changed_by(self, places: list[int]) -> list[Any]:
+        """All arguments, unless the IR tells which. What a hook of the author's does, it does not tell."""
+        launch, tuner = self._launch, self._launch.tuner
+        has_hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook
+        with suppress(Exception):
+            if not (has_hooks or any(self._configs[place].pre_hook for place in places)):
+                self._read(places)
+                zeroed = [launch.arguments.get(name) for name in tuner.reset_to_zero]
+                return [*zeroed, *(value for place in places for value in self._readings[place].written)]
+        return launch.holders
 
-    def learns_from(self, refusal: Exception, call: Call, config: triton.Config) -> bool:
-        """Whether a refusal shows that the kernel needs more shared memory than we allowed for. It spares compiles."""
-        if not isinstance(refusal, OutOfResources) or refusal.name != "shared memory":
-            return False
-        signature = call.signature
-        ours = call.kernel.shared_bytes(signature, self.to_config(config, call), call.device)
-        slack = self._slacks[signature]
-        self._slacks[signature] = min(slack, max(1, ours / refusal.required))
-        return self._slacks[signature] < slack
+    def _that_compile(self, places: list[int]) -> list[int]:
+        if new := [place for place in places if place not in self._errors]:
+            start, errors = time.monotonic(), self._launch.compile([self._configs[place] for place in new])
+            self._errors |= {place: errors.get(self._configs[place]) for place in new}
+            self.compile_s.append(time.monotonic() - start)
+        return [place for place in places if self._errors[place] is None]
 
-    def second_opinion(self, call: Call, ranked: Ranked) -> list[triton.Config]:
-        """By the bare time estimate. It knows none of our kernel's quirks, so it errs elsewhere than a borrowed model.
-
-        A kernel with a model of its own needs none, and gets an empty list.
-        """
-        if call.has_model and not self._borrows:
-            return []
-        times_us = call.kernel.estimated_us(call.reading.problem, ranked.device, ranked.candidates)
-        return [config for config, _ in _by_cost(ranked.pairs, dict(zip(ranked.candidates.configs, times_us)))]
-
-    def proposals(self, call: Call) -> Iterator[triton.Config]:
-        """For a kernel without a list: every config within the limits, best first, with each setting of its knobs."""
-        if self.options.accept is None:  # its list was emptied after it was decorated
-            raise InputError(f"{self.name}: {NEEDS_CONSTRAINTS}")
-        for pick in self._picks(call.reading.problem, call.device, call.kernel, None):
-            if any(call.fixed.get(name, side) != side for name, side in zip(self.names.tile, pick.tile)):
-                continue
-            if self._borrows and any(pick.knobs.values()):  # a pipeline of ours, which the user's kernel lacks
-                continue
-            if call.has_model and not self._borrows:
-                variants = [pick, *(replace(pick, knobs={**pick.knobs, **one}) for one in self.settings)]
-            else:  # the pick knows nothing of the knobs: take the user's, or those that the kernel's model likes most
-                usual = self._model.configs[0].knobs if self._model and not self._borrows else {}
-                variants = [replace(pick, knobs={**usual, **one}) for one in self.settings]
-            for variant in dict.fromkeys(variants):
-                meta = to_meta(variant, self.names)
-                yield triton_config({name: value for name, value in meta.items() if name not in call.fixed})
-
-    def _rank(
-        self, problem: Gemm, device: Device, kernel: TiledFamily, listed: tuple[Config, ...] | None
-    ) -> list[Config]:
-        # Without a list, only its own model knows that a kernel may split K: it may need its output zeroed first.
-        splits = not self._borrows and self.names.split_k is not None
-        ranked = partial(rank, problem, device, top=ALL, kernel=kernel.name, model=self._model)
-        try:
-            picks = ranked(candidates=listed, split_k=splits, max_configs=self.options.max_configs)
-        except InputError as error:
-            if not listed:
-                raise
-            self.say("its list stays in its order: %s", error)  # as where its own model knows none of the configs
-            return []
-        if picks[0].source == "heuristic":
-            self.say("the fallback ranks its configs: %s", picks[0].reason)
-            return [pick.config for pick in picks if listed or pick.config.split_k == 1]
-        if self._borrows:
-            without = "" if listed else ", without split-K"
-            note = f"it has no model of its own, so it borrows the {kernel.name} kernel's%s"
-            self.say(note, without, level=logging.INFO)
-        return [pick.config for pick in picks]
+    def _first_that_runs(self, order: list[int]) -> triton.Config:
+        for place in order:
+            if self._that_compile([place]):
+                return self._configs[place]
+        raise next(filter(None, self._errors.values()))
 
 
-def _is_persistent(call: Call, pairs: Pairs, arguments: Arguments) -> bool:
-    """Whether the kernel launches at most a program for each unit, even where it has more tiles."""
-    config, ours = min(pairs, key=lambda pair: pair[1].block_m * pair[1].block_n)
-    if (grid := arguments.get("grid")) is None or not _has_more_tiles_than_units(call, ours):
-        return False
-    with suppress(Exception):  # the grid may read what only a hook or a heuristic sets
-        return prod(grid({**arguments, **config.all_kwargs()}) if callable(grid) else grid) <= call.device.units
-    return False
+def _store_of(launch: Launch) -> Store:
+    gpu = torch.cuda.get_device_name(launch.place) if launch.place.type == "cuda" else launch.place.type
+    stores = _stores.setdefault(launch.tuner, {})
+    if gpu not in stores:
+        source = getattr(launch.jit, "cache_key", None)  # of the kernel and all that it calls. The interpreter has none
+        folder = folder_for(gpu, f"triton-{triton.__version__}", f"{launch.name}-{digest(source)}")
+        stores[gpu] = Store(folder if source else None)
+    return stores[gpu]
 
 
-def _as_persistent(call: Call, config: Config) -> Config:
-    """With a unit for each tile, there is nothing to persist for."""
-    return replace(config, knobs={**config.knobs, "persistent": int(_has_more_tiles_than_units(call, config))})
+def plain(value: Any) -> float | str:
+    """The same in every process."""
+    if isinstance(value, int) or (isinstance(value, float) and isfinite(value)):
+        return value
+    if isinstance(value, tuple):
+        return str(tuple(map(plain, value)))
+    if storage_of(value) is not None:
+        operand = describe(value)
+        return f"{operand.dtype} {tuple(operand.shape)} {operand.strides}"
+    return str(value)
 
 
-def _has_more_tiles_than_units(call: Call, config: Config) -> bool:
-    _, m, n, _ = call.reading.problem.bmnk
-    return ceil_div(m, config.block_m) * ceil_div(n, config.block_n) > call.device.units
+def sizes_of_launch(launch: Launch) -> Values:
+    """What tells how like another launch this one is."""
+    sizes = {name: plain(launch.arguments[name]) for name in launch.tuner.keys if name in launch.arguments}
+    for name, value in launch.arguments.items():
+        if (tensor := storage_of(value)) is not None:
+            sizes |= {name: tensor.nbytes, f"{name}.dtype": str(tensor.dtype)}
+    return sizes
 
 
-def _by_cost(pairs: Pairs, costs: dict[Config, Any]) -> Pairs:
-    return sorted(pairs, key=lambda pair: costs.get(pair[1], inf))
-
-
-def triton_config(meta: Meta, arg_names: Sequence[str] = (), pre_hook: Any = None) -> triton.Config:
-    """With `arg_names`, for PyTorch: it gives `num_stages` and its like to a kernel only from `kwargs`."""
-    kwargs = {name: value for name, value in meta.items() if name not in LAUNCH_OPTIONS or name in arg_names}
-    return triton.Config(kwargs, pre_hook=pre_hook, **{name: meta[name] for name in LAUNCH_OPTIONS if name in meta})
+def _announce(
+    launch: Launch, key: tuple[Any, ...], best: triton.Config, timings: dict[triton.Config, Any], seconds: float | None
+) -> None:
+    """As Triton does. `seconds` is None for a stored pick."""
+    knobs = triton.knobs.autotuning
+    launch.tuner.configs_timings, launch.tuner.bench_time = timings, seconds or 0.0
+    if knobs.print and seconds is not None:
+        print(f"Timed {len(timings)} configs of {launch.name} for {key} in {seconds:.2f} s. Best: {best}")
+    if listener := getattr(knobs, "listener", None):  # Triton 3.6 has none
+        hit = seconds is None
+        listener(fn=launch.jit, key=key, best_config=best, configs_timings=timings, duration=seconds, cache_hit=hit)

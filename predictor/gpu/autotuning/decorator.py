@@ -1,21 +1,29 @@
 """A decorator to put where `triton.autotune` stood."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import triton
+from triton.runtime import Autotuner
 
 from ...devices import DeviceLike
 from ...errors import InputError, require_type
 from ...files import PathLike
 from ...model.file import ModelLike
-from .choosing import NEEDS_CONSTRAINTS, Chooser, NotAGemm
+from .as_gemm import NEEDS_CONSTRAINTS, AsGemm
 from .options import Accept, Options, Shape
+from .switch import run
 from .timing import with_quantiles
 from .tuned import Tuned
 
-log = logging.getLogger(__name__)
+
+class Predicting(Autotuner):
+    """One kernel, taken over as `enable` takes over all."""
+
+    options: Options
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        return run(self, args, kwargs, self.options.top_k, self.options.device)
 
 
 def autotune(
@@ -43,8 +51,8 @@ def autotune(
     trans_a: bool | None = None,
     trans_b: bool | None = None,
     device: DeviceLike | None = None,
-) -> Callable[[Any], triton.runtime.Autotuner]:
-    """`triton.autotune`, but a GEMM kernel's config is predicted and not searched for.
+) -> Callable[[Any], Autotuner]:
+    """`triton.autotune`, but the configs are ranked by a model, and only the few that may win are timed.
 
         @predictor.gpu.autotune(configs=[...], key=["M", "N", "K"])
         @triton.jit
@@ -62,31 +70,33 @@ def autotune(
         raise InputError("give configs or knobs, not both: configs hold their own knobs")
     if configs is None and prune_configs_by:
         raise InputError("prune_configs_by needs configs to prune: without a list, state the constraints in accept")
-    as_triton = triton.autotune(
-        configs,
-        key or [],
-        prune_configs_by,
-        reset_to_zero,
-        restore_value,
-        pre_hook,
-        post_hook,
-        warmup,
-        rep,
-        use_cuda_graph,
-        do_bench and with_quantiles(do_bench),
-        cache_results,
-    )
 
-    def decorate(fn: Any) -> triton.runtime.Autotuner:
-        stock = as_triton(fn)
+    def decorate(fn: Any) -> Autotuner:
+        inner = Predicting(
+            fn,
+            fn.arg_names,
+            configs,
+            key or [],
+            reset_to_zero,
+            restore_value,
+            pre_hook=pre_hook,
+            post_hook=post_hook,
+            prune_configs_by=prune_configs_by,
+            warmup=warmup,
+            rep=rep,
+            use_cuda_graph=use_cuda_graph,
+            do_bench=do_bench and with_quantiles(do_bench),
+            cache_results=cache_results,
+        )
+        inner.options = options
         if configs is None:
-            stock.configs = []  # in place of Triton's one default config
-        try:
-            return Tuned(stock, Chooser(stock, options, has_key=key is not None))
-        except NotAGemm as error:
-            if accept is not None:
-                raise InputError(f"{stock.base_fn.__name__}: {error}") from None
-            log.warning("%s: triton.autotune tunes it, since %s", stock.base_fn.__name__, error)
-            return stock
+            inner.configs = []  # in place of Triton's one default config
+        gemm = AsGemm(inner, options, has_key=key is not None)
+        if gemm.why_not and configs is None:
+            raise InputError(f"{gemm.name}: {gemm.why_not}")
+        if gemm.why_not and (model is not None or record is not None):
+            gemm.say("its model and its recording are not used, since %s", gemm.why_not)
+        has_no_choice = [config.kwargs for config in inner.configs] == [{}]
+        return inner if (gemm.why_not or has_no_choice) and accept is None else Tuned(inner, gemm)
 
     return decorate

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch._dynamo.comptime import comptime
 
-from .reading import Operand, describe
+from .arguments import Operand, describe
 
 UNKNOWN_SIZE = 4096  # stands in for every size that depends on data, so that equal ones stay equal
 

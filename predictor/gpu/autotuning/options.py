@@ -9,8 +9,8 @@ from ...errors import InputError
 from ...files import PathLike, require_path
 from ...model.file import ModelLike
 from ...problem import whole_number
+from .arguments import Arguments
 
-Arguments = Mapping[str, Any]  # of a call, by name
 Meta = Mapping[str, Any]  # a config's values, as `triton.Config.all_kwargs` gives them
 Shape = Sequence[str] | Callable[[Arguments], Sequence[int]]
 Accept = Callable[[Meta, Arguments], bool]
@@ -23,7 +23,7 @@ class Options:
     accept: Accept | None  # whether a config is correct for a call
     knobs: Mapping[str, Sequence[int]]  # without a list: further meta-parameters, whose first values lead
     top_k: int | None  # time this many and keep the fastest; 1 times nothing
-    model: ModelLike | None  # the kernel's own; without one it borrows the shipped `triton` model
+    model: ModelLike | None  # the kernel's own, as a GEMM
     max_configs: int | None  # without a list: bounds the compiles for each dtype, layout and alignment
     record: PathLike | None  # add every timing to this dataset
     trans_a: bool | None  # where the tensors' shapes and strides do not tell

@@ -1,119 +1,146 @@
-"""Reading a call of a user's kernel as a GEMM: its sizes, and which of its arguments are A and B."""
+"""Reading a launch with one config. Only Triton's front end runs, which takes a small part of a compile."""
 
-from collections.abc import Mapping, Sequence
-from itertools import permutations
-from math import prod
+from collections.abc import Iterator
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+import triton
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.autotuner import Heuristics
+from triton.runtime.jit import create_function_from_signature
 
-from ...errors import InputError
-from ...formats.triton.meta import spelled_like
-from ...problem import Gemm, whole_number
-from .options import Arguments, Shape
+from ...device import Device
+from ...families.any_triton.work import Work
+from ..runtime import target_of
+from .arguments import span_of, storage_of
+from .counting import ADDRESS_BITS, Parameter, Tally
+from .integers import Integers
+from .ir import Function
+from .launch import Launch
+from .store import digest
 
-_SIZE = "(size|dim|num)?{}(size|dim)?"
-_SUFFIX = "(ptr|pointer|desc|descriptor|tensor|tma)*"
-_LIKE_A = f"(ptr|desc|mat)?(a|x|lhs|left|in|inp|input|act){_SUFFIX}"
-_LIKE_B = f"(ptr|desc|mat)?(b|w|rhs|right|weights?){_SUFFIX}"
-_LIKE_OUT = f"(ptr|desc|mat)?(c|d|o|y|z|out|output|result){_SUFFIX}"
+MOST_COPIED_BYTES = 2**22  # of a tensor that holds loop bounds or indices
+MOST_REMEMBERED = 1024  # IRs
+_MIDDLE = 1 << (ADDRESS_BITS - 1)  # of a parameter's addresses. Its tensor starts here, since an offset may be negative
 
-
-class Operand(NamedTuple):
-    """A tensor or a `TensorDescriptor`, without its data."""
-
-    dtype: Any
-    place: torch.device
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    is_descriptor: bool = False
+_tallies: dict[str, Tally] = {}
 
 
 class Reading(NamedTuple):
-    problem: Gemm
-    place: torch.device
-    inputs: tuple[str, ...]  # the names of A and B, or nothing if other arguments could be those
-    has_descriptors: bool  # A and B come as such
+    work: Work
+    written: list[Any]  # the arguments that it may change
+    binary: str  # the same for all launches that one compile serves
 
 
-def storage_of(value: Any) -> torch.Tensor | None:
-    """A tensor itself, or the one behind a descriptor or `triton.reinterpret`."""
-    tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", None)
-    return tensor if isinstance(tensor, torch.Tensor) else None
+class Reader:
+    def __init__(self, launch: Launch, device: Device) -> None:
+        self._launch, self._target = launch, _front_end_target(device)
+        self._backend, self._bind = _binder(launch.jit, self._target)
+        self._works: dict[tuple[Any, ...], Work] = {}
+        self._on_host: dict[int, np.ndarray | None] = {}
 
+    def read(self, config: triton.Config) -> Reading:
+        jit, (args, kwargs) = self._launch.jit, self._launch.prepared(config)
+        layer = self._launch.tuner.fn
+        while layer is not jit:
+            if not isinstance(layer, Heuristics):
+                raise TypeError(f"a {type(layer).__name__} stands between the autotuner and the kernel")
+            for name, heuristic in layer.values.items():
+                kwargs[name] = heuristic({**dict(zip(layer.arg_names, args)), **kwargs})
+            layer = layer.fn
+        grid, _ = kwargs.pop("grid"), kwargs.pop("warmup")
+        bound, specialization, options = self._bind(*args, **kwargs)
+        grid = tuple(max(1, int(size)) for size in (*(grid(bound) if callable(grid) else grid), 1, 1)[:3])
 
-def describe(value: Any) -> Any:
-    """An `Operand` for what holds a tensor. Any other argument describes itself."""
-    if isinstance(value, torch.Tensor):
-        return Operand(value.dtype, value.device, value.shape, value.stride())
-    if isinstance(value, tuple):
-        return tuple(map(describe, value))
-    if (base := storage_of(value)) is None:
-        return value
-    if hasattr(value, "strides"):
-        return Operand(base.dtype, base.device, tuple(value.shape), tuple(value.strides), is_descriptor=True)
-    return Operand(value.dtype, base.device, base.shape, base.stride())
+        # Warps, stages and what is a multiple of 16 change only later stages of the compiler.
+        kinds = [kind for kind, _ in specialization]
+        key = repr([jit.cache_key, self._target, [_constants(*pair) for pair in zip(kinds, bound.values())]])
+        if (tally := _tallies.get(key)) is None:
+            if len(_tallies) >= MOST_REMEMBERED:
+                _tallies.clear()
+            packed = jit._pack_args(self._backend, kwargs, bound, specialization, options)
+            tally = _tallies[key] = Tally(Function(self._ir_text(*packed)))
 
+        hinted = [
+            one for (kind, hint), value in zip(specialization, bound.values()) for one in _flat(kind, hint, value)
+        ]
+        values = [value for value, _ in hinted]
+        same = key, grid, *(value for value in values if isinstance(value, int))
+        if same not in self._works:
+            parameters = [_parameter(place, *pair) for place, pair in enumerate(hinted)]
+            self._works[same] = tally.work(parameters, grid, partial(self._stored, values))
+        written = [values[place] for place in tally.function.written_parameters]
+        return Reading(self._works[same], written, digest(specialization, options))
 
-def find_sizes(arg_names: Sequence[str]) -> tuple[str, ...] | None:
-    found = [[size] if size in arg_names else spelled_like(_SIZE.format(size.lower()), arg_names) for size in "MNK"]
-    return tuple(names[0] for names in found) if all(len(names) == 1 for names in found) else None
-
-
-def sizes_of(arguments: Arguments, names: Sequence[str], shape: Shape | None) -> tuple[Any, ...]:
-    return tuple(shape(arguments)) if callable(shape) else tuple(arguments.get(name) for name in names)
-
-
-def read_gemm(
-    sizes: Sequence[Any], arguments: Arguments, trans_a: bool | None, trans_b: bool | None, insist: bool
-) -> Reading:
-    """`arguments` are described. With `insist`, the first two tensors stand in where no shapes fit."""
-    operands = {name: value for name, value in arguments.items() if isinstance(value, Operand)}
-    if len(operands) < 2:
-        raise InputError("it is given fewer than two tensors or descriptors")
-    if len(sizes) != 3:
-        raise InputError(f"shape must give M, N and K, not {sizes}")
-    m, n, k = (whole_number(name, size, least=0) or 1 for name, size in zip("MNK", sizes))  # an empty problem runs too
-
-    pairs = [(a, b) for a, b in permutations(operands, 2) if _holds(operands[a], m, k) and _holds(operands[b], k, n)]
-    if not (pairs or insist or 0 in sizes):
-        raise InputError(
-            "no two of its tensors are M x K and K x N. If it is a GEMM, pass shape=: the first two are then A and B"
+    def _ir_text(self, options: Any, signature: Any, constants: Any, attributes: Any) -> str:
+        backend, source, context = (
+            self._backend,
+            ASTSource(self._launch.jit, signature, constants, attributes),
+            ir.context(),
         )
-    names = max(pairs, key=lambda pair: _likeness(pair[0], pair[1], operands), default=tuple(operands)[:2])
-    a, b = (operands[name] for name in names)
-    if trans_b is None and n == k:  # its shape cannot tell, but a stride among the arguments may
-        trans_b = next((arguments[name] == 1 for name in spelled_like("stride[bw]k|[bw]stridek", arguments)), None)
-    problem = Gemm(
-        m,
-        n,
-        k,
-        dtype=str(a.dtype),
-        batch=max(1, prod(a.shape[:-2])) if len(b.shape) > 2 else 1,
-        trans_a=_stored_transposed(a, m, k) if trans_a is None else trans_a,
-        trans_b=_stored_transposed(b, k, n) if trans_b is None else trans_b,
-    )
-    is_certain = len({frozenset(pair) for pair in pairs}) == 1
-    return Reading(problem, a.place, names if is_certain else (), a.is_descriptor and b.is_descriptor)
+        ir.load_dialects(context)
+        backend.load_dialects(context)
+        stages: dict[str, Any] = {}
+        backend.add_stages(stages, options, source.language)
+        codegen = backend.get_codegen_implementation(options)
+        module = source.make_ir(self._target, options, codegen, backend.get_module_map(), context)
+        return stages["ttir"](module, {}).str_nodebug()
+
+    def _stored(self, values: list[Any], addresses: Integers, element_bytes: int) -> Integers | None:
+        """The whole numbers at those addresses, such as where each sequence starts."""
+        place = int(np.ravel(addresses)[0]) >> ADDRESS_BITS
+        if not 0 <= place < len(values) or (tensor := storage_of(values[place])) is None:
+            return None
+        if id(tensor) not in self._on_host:
+            span = span_of(tensor) if not tensor.is_meta and self._launch.may_synchronize else ()
+            self._on_host[id(tensor)] = span.cpu().numpy() if 0 < len(span) <= MOST_COPIED_BYTES else None  # type: ignore
+        if (data := self._on_host[id(tensor)]) is None or len(data) % element_bytes:
+            return None
+        places = (addresses - _address(place, tensor)) // element_bytes
+        return np.int64(data.view(f"i{element_bytes}").take(places, mode="clip"))
 
 
-def _holds(operand: Operand, rows: int, columns: int) -> bool:
-    """As a matrix either way round, a batch of those, or with its rows in several dimensions."""
-    shape = tuple(operand.shape)
-    if shape[-2:] in ((rows, columns), (columns, rows)):
-        return True
-    return prod(shape) == rows * columns and (len(shape) == 1 or shape[-1:] in ((rows,), (columns,)))
+def _front_end_target(device: Device) -> GPUTarget:
+    """Before Hopper, the front end would turn descriptors into pointers and further parameters."""
+    target = target_of(device)
+    return target if device.is_amd else GPUTarget(target.backend, max(90, target.arch), target.warp_size)
 
 
-def _likeness(a: str, b: str, operands: Mapping[str, Operand]) -> tuple[int, bool]:
-    """Where sizes are equal, several pairs fit. Of equally likely ones, the first in the kernel's order wins."""
-    by_name = len(spelled_like(_LIKE_A, [a]) + spelled_like(_LIKE_B, [b])) - len(spelled_like(_LIKE_OUT, [a, b]))
-    return by_name, operands[a].dtype == operands[b].dtype
+@lru_cache(maxsize=MOST_REMEMBERED)
+def _binder(jit: triton.JITFunction, target: GPUTarget) -> tuple[Any, Any]:
+    backend = _backend(target)
+    return backend, create_function_from_signature(jit.signature, jit.params, backend)
 
 
-def _stored_transposed(operand: Operand, rows: int, columns: int) -> bool:
-    """Whether a rows x columns operand has its rows as the contiguous dimension."""
-    if len(operand.shape) < 2:
-        return False
-    given_transposed = rows != columns and tuple(operand.shape[-2:]) == (columns, rows)
-    return given_transposed != (operand.strides[-1] != 1 and operand.strides[-2] == 1 and min(rows, columns) > 1)
+_backend = cache(make_backend)
+
+
+def _constants(kind: Any, value: Any) -> Any:
+    if isinstance(kind, tuple):
+        return [_constants(*pair) for pair in zip(kind, value)]
+    return getattr(value, "cache_key", value) if kind == "constexpr" else kind
+
+
+def _flat(kind: Any, hint: Any, value: Any) -> Iterator[tuple[Any, bool]]:
+    """What an argument becomes in the IR, each with whether it is known to be a multiple of 16."""
+    if isinstance(kind, tuple):
+        for three in zip(kind, hint, value):
+            yield from _flat(*three)
+    elif kind.startswith("tensordesc"):
+        yield from ((one, True) for one in (value, *value.shape, *value.strides))
+    elif kind != "constexpr":
+        yield value, "D" in (hint or "")
+
+
+def _parameter(place: int, value: Any, is_multiple_of_16: bool) -> Parameter:
+    if (tensor := storage_of(value)) is not None:
+        return Parameter(_address(place, tensor), tensor.nbytes, is_multiple_of_16)
+    return Parameter(np.int64(value) if isinstance(value, int) and abs(value) < 2**63 else None, 0, is_multiple_of_16)
+
+
+def _address(place: int, tensor: torch.Tensor) -> Integers:
+    return np.int64((place << ADDRESS_BITS) + _MIDDLE + tensor.data_ptr() % 16)

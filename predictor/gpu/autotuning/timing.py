@@ -1,48 +1,80 @@
-"""Timing a few configs of a user's kernel on its live arguments, with Triton's own hooks, disk cache and listener."""
+"""Timing a few configs briefly on a call's own arguments, and leaving those as they were."""
 
-import copy
 import inspect
-import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
-from math import inf, isnan
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from math import inf
+from typing import Any
 
 import numpy as np
+import torch
 import triton
-from triton.runtime import Autotuner
 
-from ..runtime import COMPILER, jit_function
-from .choosing import Call, Chooser
-from .options import Arguments
-from .reading import Operand, describe
-from .snapshot import Snapshot
+from .arguments import holders_of_tensors, span_of
+from .launch import Launch
 
-if TYPE_CHECKING:
-    from ...data.recording import LiveRecorder
-
-UNTIMED_MS = 1e30  # after every config that ran, and before those that were refused
-
-Timings = dict[triton.Config, Any]  # as the timer gave them: milliseconds, or their quantiles with the median first
+QUANTILES = (0.5, 0.2, 0.8)  # as Triton asks of a timer
+BUDGET_MS = 1.0  # of each config's own running time
+LEAST_ROUNDS, MOST_ROUNDS = 3, 9
+HEAD_START_CLOCKS = 300_000  # the GPU idles so long before each launch, or the host's part of that would be timed
 
 
-class Trial(NamedTuple):
-    """One call, and the configs that may run it."""
+class Snapshot:
+    def __init__(self, values: Iterable[Any]) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # as Triton's timer does. Another stream may still be writing
+        spans = {(span.data_ptr(), len(span)): span for span in map(span_of, holders_of_tensors(values))}
+        self._saved = [(span, span.clone()) for span in spans.values()]
 
-    call: Call
-    args: Sequence[Any]
-    kwargs: dict[str, Any]
-    arguments: Arguments
-    order: list[triton.Config]
-    second_opinion: list[triton.Config]  # the same in another order, or nothing
-    to_time: int  # how many
+    def restore(self) -> None:
+        for span, saved in self._saved:
+            span.copy_(saved)
 
 
-def quick_bench(launch: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
-    """A tenth of Triton's time for each config."""
-    return triton.testing.do_bench(launch, warmup=2, rep=10, quantiles=quantiles)
+def has_timer(launch: Launch) -> bool:
+    return launch.place.type == "cuda" or launch.tuner._do_bench is not None
+
+
+def timings_ms(launch: Launch, configs: Sequence[triton.Config], snapshot: Snapshot) -> list[Any]:
+    """For each config its `QUANTILES`, or whatever the author's own timer gives."""
+    runs = [partial(launch.trial_run, config) for config in configs]
+    try:
+        if (do_bench := launch.tuner._do_bench) is None:
+            return in_turns(runs, snapshot.restore)
+        timings = []
+        for run in runs:  # that timer may capture the launch in a graph, so it gets nothing of ours
+            timings.append(do_bench(run, quantiles=QUANTILES))
+            snapshot.restore()
+        return timings
+    finally:
+        snapshot.restore()
+
+
+def in_turns(runs: Sequence[Callable[[], None]], restore: Callable[[], None] = lambda: None) -> list[list[float]]:
+    """With a cold L2, as in Triton's timer. In turns, a clock that rises or falls favours no config."""
+    driver = triton.runtime.driver.active
+    filler = driver.get_empty_cache_for_benchmark()
+
+    def rounds(count: int) -> np.ndarray:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count * len(runs))]
+        for run, (start, end) in zip(list(runs) * count, events):
+            restore()
+            driver.clear_cache(filler)
+            torch.cuda._sleep(HEAD_START_CLOCKS)
+            start.record()
+            run()
+            end.record()
+        events[-1][1].synchronize()
+        return np.reshape([start.elapsed_time(end) for start, end in events], (count, -1))
+
+    count = int(np.clip(BUDGET_MS / max(rounds(1).min(), 1e-3), LEAST_ROUNDS, MOST_ROUNDS))
+    return np.quantile(rounds(count), QUANTILES, axis=0).T.tolist()
+
+
+def median_us(timing_ms: float | Sequence[float]) -> float:
+    """Infinite for a config that failed."""
+    median = 1000 * float(np.ravel(timing_ms)[0])
+    return max(median, 1e-3) if median >= 0 else inf
 
 
 def with_quantiles(do_bench: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,108 +84,3 @@ def with_quantiles(do_bench: Callable[..., Any]) -> Callable[..., Any]:
     except TypeError:
         return lambda launch, quantiles: [do_bench(launch)] * len(quantiles)
     return do_bench
-
-
-def median_ms(timing: float | Sequence[float]) -> float:
-    """Infinite for a config that failed."""
-    median = float(np.ravel(timing)[0])
-    return inf if isnan(median) else median
-
-
-class Timer:
-    def __init__(self, stock: Autotuner, chooser: Chooser) -> None:
-        self._stock, self._chooser, self._was_asked = stock, chooser, chooser.options.top_k is not None
-        self._record_to = None if chooser.options.record is None else Path(chooser.options.record).absolute()
-        self.remembered_ms: dict[tuple[Any, ...], dict[triton.Config, float]] = {}
-
-    def by_time(self, trial: Trial, may_launch: bool) -> list[triton.Config]:
-        """Those that were timed come first, fastest first. It times only if it remembers none of them."""
-        call, arguments = trial.call, trial.arguments
-        keyed = [describe(arguments[name]) for name in self._stock.keys if name in arguments]
-        dtypes = [str(one.dtype) for one in map(describe, arguments.values()) if isinstance(one, Operand)]
-        numbers = [*call.reading.problem.bmnk, *keyed]
-        alike = numbers if self._was_asked else map(_nearby, numbers)
-        times_ms = self.remembered_ms.setdefault((call.device, call.reading.problem.signature, *dtypes, *alike), {})
-
-        if may_launch and len(trial.order) > 1 and all(times_ms.get(config, inf) == inf for config in trial.order):
-            # Triton's key, and the sizes that it omits.
-            unkeyed = [size for size in call.reading.problem.bmnk[1:] if size not in keyed]
-            timings = self._stock.configs_timings = self._time(trial, (*keyed, *unkeyed, *dtypes))
-            times_ms |= {config: median_ms(timing) for config, timing in timings.items()}
-            if self._record_to is not None:
-                self._record(call, timings)
-        return sorted(trial.order, key=lambda config: times_ms.get(config, UNTIMED_MS))
-
-    def _time(self, trial: Trial, key: tuple[Any, ...]) -> Timings:
-        stock, spared = self._stock, trial.arguments if self._was_asked else trial.call.reading.inputs
-        snapshot = Snapshot(value for name, value in trial.arguments.items() if name not in spared)
-        tuner = copy.copy(stock)  # so that nothing here changes the kernel, or meets another thread
-        tuner.nargs, tuner.cache = dict(zip(stock.arg_names, trial.args)), {}
-        tuner.do_bench = stock._do_bench or quick_bench
-
-        def before_each_launch(arguments: dict[str, Any]) -> None:
-            snapshot.restore()
-            stock.pre_hook(arguments)
-
-        def benchmark() -> None:
-            timings = tuner.configs_timings = {}
-            try:
-                for config in self._contenders(trial, timings):
-                    timings[config] = tuner._bench(*trial.args, config=config, **trial.kwargs)
-            finally:
-                snapshot.restore()
-            stock.pre_hook({**trial.arguments, **_fastest(timings).all_kwargs()}, reset_only=True)
-
-        tuner.pre_hook, start, from_disk = before_each_launch, time.monotonic(), False
-        if stock.cache_results:
-            from_disk = tuner.check_disk_cache(key, trial.order[: trial.to_time], benchmark)
-        else:
-            benchmark()
-        self._announce(key, tuner.configs_timings, None if from_disk else time.monotonic() - start)
-        return tuner.configs_timings
-
-    def _contenders(self, trial: Trial, timings: Timings) -> Iterator[triton.Config]:
-        """Until enough have run. Each is in `timings` before the next is asked for.
-
-        Once the leader has run, a second opinion names its rivals. Another output tile goes first there, since a
-        ranking that is wrong about a tile is wrong about all its variants.
-        """
-
-        def output_tile(config: triton.Config) -> tuple[int, ...]:
-            ours = self._chooser.to_config(config, trial.call)
-            return ours.block_m, ours.block_n, ours.split_k
-
-        while untimed := [config for config in trial.order if config not in timings]:
-            ran = Counter(output_tile(config) for config in timings if median_ms(timings[config]) < inf)
-            if ran.total() == trial.to_time:
-                return
-            rivals = [config for config in trial.second_opinion if ran and config not in timings]
-            yield min(rivals, key=lambda config: ran[output_tile(config)], default=untimed[0])
-
-    def _announce(self, key: tuple[Any, ...], timings: Timings, seconds: float | None) -> None:
-        best, knobs = _fastest(timings), triton.knobs.autotuning
-        if knobs.print and seconds is not None:
-            print(f"Timed {len(timings)} configs of {self._chooser.name} for {key} in {seconds:.2f} s. Best: {best}")
-        if listener := getattr(knobs, "listener", None):  # Triton 3.6 has none
-            fn, hit = jit_function(self._stock), seconds is None
-            listener(fn=fn, key=key, best_config=best, configs_timings=timings, duration=seconds, cache_hit=hit)
-
-    def _record(self, call: Call, timings: Timings) -> None:
-        configs = [self._chooser.to_config(config, call) for config in timings]
-        times_us = [1000 * median_ms(timing) for timing in timings.values()]
-        self._recorder.add(call.device, call.reading.problem, configs, times_us)
-
-    @cached_property
-    def _recorder(self) -> "LiveRecorder":
-        from ...data.recording import LiveRecorder  # it needs pandas, which a launch does not
-
-        return LiveRecorder(str(self._record_to), self._chooser.name, COMPILER, partial(self._chooser.say, "%s"))
-
-
-def _fastest(timings: Timings) -> triton.Config:
-    return min(timings, key=lambda config: median_ms(timings[config]))
-
-
-def _nearby(value: Any) -> Any:
-    """Sizes up to the same power of two share their timings."""
-    return (value - 1).bit_length() if type(value) is int else value

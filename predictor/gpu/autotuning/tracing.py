@@ -20,12 +20,14 @@ from triton.runtime import Autotuner
 from triton.runtime.autotuner import Heuristics
 
 from ...errors import InputError
-from ..runtime import REFUSALS, jit_function
+from ..refusals import REFUSALS
+from ..runtime import jit_function
+from .arguments import Arguments, Operand
+from .as_gemm import AsGemm, NotAGemm, triton_config
 from .autograd_cache import keep_out_of_autograd_cache
-from .choosing import Chooser, NotAGemm, triton_config
+from .gemm_arguments import sizes_of
 from .hints import hinted
-from .options import Arguments, Meta
-from .reading import Operand, sizes_of
+from .options import Meta
 
 # A dynamic M gets a graph for each range: its upper bound, and the M that is predicted for. With a first graph for a
 # static M and one for M = 1, these stay under the eight graphs that PyTorch allows a function.
@@ -35,14 +37,14 @@ LARGE_M = 4096
 Items = tuple[tuple[str, Any], ...]  # a mapping, as a constant
 
 
-def pruner(stock: Autotuner, chooser: Chooser) -> Callable[..., list[triton.Config]]:
+def pruner(tuner: Autotuner, gemm: AsGemm) -> Callable[..., list[triton.Config]]:
     """A closure, since PyTorch cannot trace a method of the kernel."""
-    options, size_names, arg_names = chooser.options, chooser.size_names, tuple(stock.arg_names)
+    options, size_names, arg_names = gemm.options, gemm.size_names, tuple(tuner.arg_names)
     accept, shape = options.accept, options.shape
-    early_prune, perf_model, perf_top_k = stock.early_config_prune, stock.perf_model, stock.configs_top_k
-    heuristics = _heuristics_below(stock)
+    early_prune, perf_model, perf_top_k = tuner.early_config_prune, tuner.perf_model, tuner.configs_top_k
+    heuristics = _heuristics_below(tuner)
     # PyTorch times several survivors on live data, and forgets `reset_to_zero` and `restore_value` of a pruned kernel.
-    may_time = not (stock.reset_to_zero or stock.restore_value)
+    may_time = not (tuner.reset_to_zero or tuner.restore_value)
     # PyTorch guards a config by where it found it, so one that we make needs a lasting home.
     made, names = SimpleNamespace(), dict[Items, str]()
 
@@ -51,23 +53,24 @@ def pruner(stock: Autotuner, chooser: Chooser) -> Callable[..., list[triton.Conf
         """With how many of them to leave to PyTorch."""
         configs = [triton_config(dict(items)) for items in listed]
         try:
-            call = chooser.read(sizes, dict(described))
+            call = gemm.read(sizes, dict(described))
             call = call._replace(reading=call.reading._replace(problem=replace(call.reading.problem, m=m or 1)))
             if not listed:
-                return list(chooser.proposals(call)), options.top_k or 1
-            order = chooser.in_order(call, configs, {}).configs  # PyTorch shows a pruner no grid
+                return [config for config, _ in gemm.proposals(call)], options.top_k or 1
+            speeds = gemm.log_speeds(call, configs)  # not by the IR, since PyTorch shows a pruner no grid
+            order = sorted(configs, key=lambda config: -speeds[config])
             if call.reading.place.type != "cuda":  # no compiler to ask
-                order.sort(key=lambda config: not chooser.within_limits(call, config))
+                order.sort(key=lambda config: not gemm.within_limits(call, config))
             return order, options.top_k or 1
         except NotAGemm as error:
-            if not listed or accept is not None:
-                raise InputError(f"{chooser.name}: {error}") from None
-            chooser.say("PyTorch tunes it, since %s", error)
+            if not listed:
+                raise InputError(f"{gemm.name}: {error}") from None
+            gemm.say("PyTorch tunes it, since %s", error)
             return configs, len(configs)
 
     @torch.compiler.assume_constant_result
     def has_list() -> bool:
-        return bool(stock.configs)
+        return bool(tuner.configs)
 
     @torch.compiler.assume_constant_result
     def counts(call: Any) -> tuple[int, int]:
@@ -81,7 +84,7 @@ def pruner(stock: Autotuner, chooser: Chooser) -> Callable[..., list[triton.Conf
     @torch.compiler.assume_constant_result
     def name_if_it_compiles(described: Items, meta: Items) -> str:
         """Of the config in `made`, or nothing."""
-        if not _compiles(jit_function(stock), dict(described), dict(meta)):
+        if not _compiles(jit_function(tuner), dict(described), dict(meta)):
             return ""
         name = names.setdefault(meta, f"config_{len(names)}")
         vars(made).setdefault(name, triton_config(dict(meta), arg_names))
@@ -94,14 +97,14 @@ def pruner(stock: Autotuner, chooser: Chooser) -> Callable[..., list[triton.Conf
         listed: tuple[Items, ...] = ()
         if has_list():
             if len(configs) > 1:  # Triton launches a list of one as it is
-                prune_as_stock = TritonHOPifier.do_prune_configs
-                configs = prune_as_stock(None, early_prune, perf_model, perf_top_k, configs, named_args, kwargs)
+                prune_as_triton = TritonHOPifier.do_prune_configs
+                configs = prune_as_triton(None, early_prune, perf_model, perf_top_k, configs, named_args, kwargs)
             if not configs:
                 raise InputError("no config survives the kernel's pruning")
             listed = tuple(_exact(config.all_kwargs()) for config in configs)
         sizes = sizes_of(arguments, size_names, shape)
         described = tuple((name, hinted(arguments[name])) for name in arg_names if name in arguments)
-        call = (hinted(sizes), _m_to_predict_for(sizes[0]), described, listed)
+        call = (hinted(sizes), _m_to_predict_for(sizes[0]) if sizes else 1, described, listed)
 
         available, wanted = counts(call)
         chosen: list[triton.Config] = []
@@ -121,8 +124,8 @@ def pruner(stock: Autotuner, chooser: Chooser) -> Callable[..., list[triton.Conf
     return prune
 
 
-def _heuristics_below(stock: Autotuner) -> tuple[tuple[str, Callable[[Arguments], Any]], ...]:
-    found, layer = [], stock.fn
+def _heuristics_below(tuner: Autotuner) -> tuple[tuple[str, Callable[[Arguments], Any]], ...]:
+    found, layer = [], tuner.fn
     while isinstance(layer, Heuristics):
         found += layer.values.items()
         layer = layer.fn

@@ -24,7 +24,8 @@ from ...problem import Gemm, Problem
 from ..kernels import classic, vendor
 from ..kernels.launch import Launch, element_counts, launch_of, require_runnable
 from ..kernels.templates import Variant
-from ..runtime import COMPILER, TORCH_DTYPES, device_of, is_the_configs_fault
+from ..refusals import is_the_configs_fault
+from ..runtime import COMPILER, TORCH_DTYPES, device_of
 from .sweep import Job
 
 RING_BYTES = 256 * 2**20

@@ -30,7 +30,7 @@ from ...config import Config
 from ...families.tma import ROW_BYTES
 from ...families.vendor import VENDOR
 from ...problem import MAX_SIZE
-from ..autotuning.timing import median_ms, quick_bench
+from ..autotuning.timing import in_turns
 from .epilogues import may_fuse
 from .one_row import REDUCTION
 from .site import Site, Size
@@ -253,7 +253,7 @@ class _Gemm:
         tuner.make_precompile_fn(choices, self.op, str(self.site()))()
         for choice in choices:
             # Inductor's own timer queues too little work ahead of a launch. On a slow CPU it then times the launch.
-            choice.bmreq.do_bench = lambda launch, *_: median_ms(quick_bench(launch, quantiles=[0.5]))
+            choice.bmreq.do_bench = lambda launch, *_: in_turns([launch])[0][0]
         with torch.cuda.device(self.inputs.device()):
             return [1000 * tuner.benchmark([one], one.input_nodes, one.layout, None)[one] for one in choices]
 

@@ -6,7 +6,6 @@ import tempfile
 from typing import Any
 
 import triton
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import MockTensor, mangle_type
 
@@ -15,7 +14,7 @@ from ...device import Device
 from ...errors import InputError
 from ...families.resources import Usage
 from ...problem import Problem
-from ..runtime import TORCH_DTYPES
+from ..runtime import TORCH_DTYPES, target_of
 from .launch import launch_of, require_runnable
 
 
@@ -42,9 +41,8 @@ def compiled_for(problem: Problem, config: Config, device: Device, kernel: str, 
             elif isinstance(value, int) and value % 16 == 0 and is_specialized:
                 hints[parameter.num,] = [["tt.divisibility", 16]]
     source = ASTSource(launch.kernel, types, constants, hints)
-    backend, arch = ("hip", device.arch) if device.is_amd else ("cuda", int(device.arch.removeprefix("sm_")))
     try:
-        return triton.compile(source, GPUTarget(backend, arch, device.subgroup_size), launch.options)
+        return triton.compile(source, target_of(device), launch.options)
     except (triton.TritonError, RuntimeError, AssertionError) as error:
         lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith("Repro command")]
         cause = next((line for line in lines if re.match(r"ptxas.*(fatal|error) +:", line)), lines[-1])

@@ -19,7 +19,8 @@ from ...model.model import Model
 from ...model.scorer import LEADERS
 from ...problem import Conv2d, Gemm, Problem
 from ...ranking import Prediction, choose_family, rank
-from ..runtime import REFUSALS, TORCH_DTYPES, device_of, output_dtype
+from ..refusals import REFUSALS
+from ..runtime import TORCH_DTYPES, device_of, output_dtype
 from . import vendor
 from .launch import Launch, launch_of, require_runnable, rounded_to_tf32
 from .shapes import conv2d_shape, is_transposed, matmul_shape

@@ -262,12 +262,12 @@ def test_top_k_keeps_the_fastest_and_records_all(model, linear_layers, tmp_path,
     assert (recorded.metadata.kernel, len(configs), set(recorded.configs)) == ("inductor", 4, set(configs))
 
 
-def test_top_k_times_with_tritons_timer(model, linear_layers, tmp_path, monkeypatch):
+def test_top_k_times_with_our_timer(model, linear_layers, tmp_path, monkeypatch):
     """On a slow CPU, Inductor's own timer gave 15 µs for kernels of 7 µs."""
     sweep = next(one for one in linear_layers.sweeps if one.problem.bmnk[:2] == (1, 16))
     times_us = sorted(sweep.times_us)[:3]
     replayed_ms = (time_us / 1000 for time_us in times_us)
-    monkeypatch.setattr("triton.testing.do_bench", lambda launch, **_: next(replayed_ms))
+    monkeypatch.setattr("predictor.gpu.inductor.hooks.in_turns", lambda launches: [[next(replayed_ms)]])
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     monkeypatch.setattr(
         "torch._inductor.select_algorithm.rand_strided",

@@ -9,7 +9,9 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from predictor import Config, Gemm, InputError, rank
 from predictor.formats.triton.meta import find_split_k, find_tile
 from predictor.gpu import autotune
-from predictor.gpu.autotuning.reading import describe, find_sizes, read_gemm
+from predictor.gpu.autotuning.arguments import describe
+from predictor.gpu.autotuning.gemm_arguments import find_sizes, read_gemm
+from predictor.model.finding import shipped_models
 
 
 @pytest.mark.parametrize("pattern", ["BLOCK_{}", "BLOCK_SIZE_{}", "block_{}", "TILE_{}", "B{}", "{}_BLOCK"])
@@ -35,14 +37,14 @@ def test_a_and_b_are_found_in_any_position_and_layout(sizes, trans_a, trans_b, o
         "s": meta_tensor(n),
     }
     reading = read_gemm(sizes, {name: describe(tensors[name]) for name in order}, None, None, insist=False)
-    assert (reading.problem, reading.inputs) == (Gemm(m, n, k, trans_a=trans_a, trans_b=trans_b), ("p", "q"))
+    assert reading.problem == Gemm(m, n, k, trans_a=trans_a, trans_b=trans_b)
 
 
-def test_where_all_sizes_are_equal_names_tell_and_nothing_is_spared_by_timing():
+def test_where_all_sizes_are_equal_names_tell():
     square = describe(meta_tensor(64, 64, dtype=torch.float16))
     arguments = {"out": describe(meta_tensor(64, 64, dtype=torch.float32)), "x_ptr": square, "w_ptr": square}
     reading = read_gemm([64] * 3, arguments | {"stride_wk": 1}, None, None, insist=False)
-    assert (reading.problem, reading.inputs) == (Gemm(64, 64, 64, dtype="f16", trans_b=True), ())
+    assert reading.problem == Gemm(64, 64, 64, dtype="f16", trans_b=True)
 
 
 def test_descriptors_and_a_shape_function():
@@ -51,7 +53,8 @@ def test_descriptors_and_a_shape_function():
     listed = [Config(m, 64, 64, 4, 4, split) for m in (16, 128) for split in (1, 8)]
     configs = [triton.Config(dict(zip(Logged(fn).arg_names[3:], (*one.tile, one.split_k))), 4, 4) for one in listed]
     shape = lambda args: (*args["out"].shape, args["lhs"].shape[1])  # noqa: E731
-    kernel, picks = autotune(configs, [], shape=shape, device="h100")(Logged(fn)), set()
+    (model,) = shipped_models("sm_90", "triton-tma", "gemm")
+    kernel, picks = autotune(configs, [], shape=shape, model=model, device="h100")(Logged(fn)), set()
     as_tma = {"kernel": "triton-tma", "candidates": listed}
     for m, dtype in ((8, torch.float16), (4096, torch.float16), (4096, torch.float8_e4m3fn)):
         tensors = meta_tensor(m, 512), meta_tensor(m, 8192, dtype=dtype), meta_tensor(512, 8192, dtype=dtype)
@@ -59,7 +62,7 @@ def test_descriptors_and_a_shape_function():
         best = rank(Gemm(m, 512, 8192, dtype=str(dtype), trans_b=True), "h100", **as_tma)[0].config
         assert kernel.best_config is configs[listed.index(best)]
         picks.add(best)
-    assert (len(kernel.cache), {pick.split_k for pick in picks}) == (3, {1, 8})
+    assert {pick.split_k for pick in picks} == {1, 8}
 
 
 def test_what_a_call_sets_itself_is_left_to_it():
@@ -72,39 +75,21 @@ def test_what_a_call_sets_itself_is_left_to_it():
     assert (fake.launches[0]["BK"], fake.launches[0]["num_splits"]) == (32, 3)
 
 
-def timer(launch, quantiles):
-    launch()
-    return [1.0] * len(quantiles)
-
-
 def softmax(x, out, n, BLOCK): ...
 
 
-def conv(x, w, out, M, N, K, BM, BN, BK): ...
+def test_what_is_no_gemm_runs_without_its_model_and_says_why(model_file, caplog):
+    kernel = autotune([triton.Config({"BLOCK": side}) for side in (16, 32, 64)], [], model=model_file)(Logged(softmax))
+    assert [kernel[(1,)](meta_tensor(8), meta_tensor(8), 8) for _ in range(2)] == [1, 2]
+    assert (len(caplog.records), "tile=" in caplog.text) == (1, True)
 
 
-@pytest.mark.parametrize(
-    ("fn", "tuned", "arguments", "advice"),
-    [
-        (softmax, ["BLOCK"], [meta_tensor(8), meta_tensor(8), 8], "tile="),
-        (conv, ["BM", "BN", "BK"], [meta_tensor(5, 7, 3), meta_tensor(27, 8), meta_tensor(35, 8), 35, 8, 27], "shape="),
-    ],
-)
-def test_what_is_no_gemm_goes_to_triton_with_one_word_of_why(fn, tuned, arguments, advice, caplog):
-    configs, logs = [triton.Config(dict.fromkeys(tuned, side)) for side in (16, 32, 64)], []
-    for decorator in (triton.autotune, autotune):
-        kernel = decorator(configs, [], do_bench=timer)(fake := Logged(fn))
-        results = [kernel[(1,)](*arguments) for _ in range(2)]
-        logs.append((results, fake.launches, kernel.best_config, kernel.cache, kernel.configs_timings))
-    assert logs[0] == logs[1]
-    assert (len(caplog.records), advice in caplog.text) == (1, True)
-
-
-@pytest.mark.parametrize("options", [{}, {"key": [], "tile": ("BM", "BN", "BK")}, {"key": [], "shape": "MNK"}])
-def test_a_form_that_triton_lacks_is_never_left_to_its_timing(options):
-    configs, fake = [triton.Config(dict.fromkeys(("BM", "BN", "BK"), side)) for side in (16, 32)], Logged(conv)
-    autotune(configs, device="h100", **options)(fake)[(1,)](*[meta_tensor(10_000)] * 3, 35, 8, 27)
-    assert len(fake.launches) == 1
+def test_accept_holds_for_any_kernel():
+    configs, fake = [triton.Config({"BLOCK": side}) for side in (16, 32, 64)], Logged(softmax)
+    kernel = autotune(configs, [], accept=lambda meta, args: meta["BLOCK"] >= args["n"])(fake)
+    for n in (8, 40):
+        kernel[(1,)](meta_tensor(64), meta_tensor(64), n)
+    assert [launch["BLOCK"] for launch in fake.launches] == [16, 64]
 
 
 def test_without_a_list_there_is_nothing_to_fall_back_on():
