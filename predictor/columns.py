@@ -7,9 +7,14 @@ from typing import Any
 from .errors import InputError
 from .problem import FORWARD, PER_AXIS, AnyProblem, Conv2d, Custom, Gemm, Problem, usual_part
 
+OPERANDS = ("dtype", "out_dtype", "trans_a", "trans_b")  # every command that reads a table has these flags
 AXIS_COLUMNS = tuple(f"{name}_{axis}" for name in PER_AXIS for axis in "hw")
 COLUMN_TYPES: dict[str, Any] = {field.name: field.type for kind in (Gemm, Conv2d) for field in fields(kind)}
 COLUMN_TYPES |= dict.fromkeys((*PER_AXIS, *AXIS_COLUMNS), int)  # a cell holds one number, never a pair
+
+
+def flag(column: str) -> str:
+    return "--" + column.replace("_", "-")
 
 
 def table_rows(problems: Sequence[AnyProblem]) -> list[dict[str, object]]:

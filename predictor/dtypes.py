@@ -18,7 +18,7 @@ _SPELLINGS = {
     "tf32": "tfloat32 tensorfloat32 xf32",
     "i8": "int8 s8",
     "i32": "int32",
-    "fp8_e4m3": "fp8 f8 e4m3 e4m3fn fp8e4m3fn float8e4m3fn float8e4m3 f8e4m3fn f8e4m3 fp8e4nv float8e4nv",
+    "fp8_e4m3": "fp8 f8 float8 e4m3 e4m3fn fp8e4m3fn float8e4m3fn float8e4m3 f8e4m3fn f8e4m3 fp8e4nv float8e4nv",
     "fp8_e5m2": "bf8 e5m2 float8e5m2 f8e5m2 fp8e5 float8e5",
     "fp8_e4m3fnuz": "f8fnuz e4m3fnuz float8e4m3fnuz f8e4m3fnuz fp8e4b8 float8e4b8",
     "fp8_e5m2fnuz": "bf8fnuz e5m2fnuz float8e5m2fnuz f8e5m2fnuz fp8e5b16 float8e5b16",
@@ -48,6 +48,11 @@ def family(dtype: str) -> str:
 
 def default_output(dtype: str) -> str:
     return {"fp8": "bf16", "i8": "i32", "tf32": "f32"}.get(family(dtype), dtype)
+
+
+def meant_on(name: str, device: "Device | None") -> str:
+    """The dtype of a name. `fp8`, `bf8` and BLAS's `f8_r` leave the kind of fp8 to the device."""
+    return on_device(canonical(name), device) if _word(name) in ("fp8", "f8", "float8", "bf8") else canonical(name)
 
 
 def on_device(dtype: str, device: "Device | None") -> str:

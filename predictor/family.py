@@ -74,6 +74,10 @@ class Family(Generic[P]):
     def signature(self, problem: P) -> Signature:
         raise NotImplementedError
 
+    def as_run(self, problem: P, device: Device) -> P:
+        """With the dtype that the device would put in the place of its own."""
+        return problem
+
     def require(self, problem: P, device: Device) -> None:
         """Refuse a problem for which no config can exist."""
 

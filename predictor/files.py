@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import logging
 import lzma
 import os
@@ -127,7 +128,11 @@ def read_bytes(path: PathLike) -> bytes:
         check_size(path)
     try:
         with nullcontext(sys.stdin.buffer) if is_stdin else COMPRESSIONS.get(suffix, open)(path, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+            # In pieces, since one read would first ask for all the memory that it may need.
+            buffer = io.BytesIO()
+            while buffer.tell() <= MAX_FILE_BYTES and buffer.write(file.read(2**20)):
+                pass
+            content = buffer.getvalue()
         if suffix == ".zlib":  # a bare stream, which has no `open`
             content = zlib.decompressobj().decompress(content, MAX_FILE_BYTES + 1)
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:

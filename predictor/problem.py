@@ -203,7 +203,7 @@ def _pair(value: int | tuple[int, int]) -> tuple[int, int]:
     return value if isinstance(value, tuple) else (value, value)
 
 
-def _direction_named(name: object) -> str:
+def direction_named(name: object) -> str:
     word = "_".join(str(name).lower().replace("-", " ").split())
     if (direction := _DIRECTION_SPELLINGS.get(word, word)) not in DIRECTIONS:
         raise unknown("direction", name, DIRECTIONS)
@@ -239,7 +239,7 @@ class Conv2d(_Usual):
         _normalize(self, _CONV_SIZES)
         values = self.__dict__
         values |= {name: _per_axis(name, values[name]) for name in PER_AXIS}
-        values |= {"layout": str(self.layout).strip().lower(), "direction": _direction_named(self.direction)}
+        values |= {"layout": str(self.layout).strip().lower(), "direction": direction_named(self.direction)}
         if self.layout not in ("nhwc", "nchw"):
             raise unknown("conv layout", self.layout, ("nhwc", "nchw"))
         if self.in_channels % self.groups or self.out_channels % self.groups:

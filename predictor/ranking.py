@@ -139,7 +139,7 @@ def make_query(
     max_configs: int | None = None,
 ) -> Query:
     family = choose_family(kernel, model)
-    family.require(checked := family.problem(problem), device)
+    family.require(checked := family.as_run(family.problem(problem), device), device)
     budget = None if max_configs is None else whole_number("max_configs", max_configs)
     return Query(checked, family.signature(checked), device, family, model, where, budget)
 

@@ -4,6 +4,7 @@ Names are compared `squeezed`: without case, spaces and punctuation.
 """
 
 import re
+from typing import NamedTuple
 
 from .problem import Conv2d, Gemm
 
@@ -60,11 +61,16 @@ KNOWN_NAMES = [
     for word in (*spellings, *" ".join(spellings.values()).split())
 ]
 
-_MICROSECONDS = {"ns": 1e-3, "us": 1, "µs": 1, "μs": 1, "usec": 1, "ms": 1e3, "msec": 1e3, "s": 1e6, "sec": 1e6}
-_TIME = re.compile(r"(kernel|gpu|avg|mean|median)?(time|latency|duration|runtime|elapsed)?(in)?(?P<unit>\w+)")
-
+_MICROSECONDS = {"n": 1e-3, "nano": 1e-3, "u": 1, "µ": 1, "μ": 1, "micro": 1, "m": 1e3, "milli": 1e3, "": 1e6}
+_TIME_WORDS = r"(kernel|gpu|cuda|device|exec|execution|run|elapsed|wall|avg|average|mean|median)*"
+_TIME_WORDS += r"(time|latency|duration|elapsed)?"
+_TIME = re.compile(
+    rf"{_TIME_WORDS}(in)?(?P<prefix>{'|'.join(_MICROSECONDS)})(?P<second>s|secs?|seconds?)(per(iter|call))?"
+)
+TIME_WITHOUT_UNIT = re.compile(_TIME_WORDS.removesuffix("?"))
 _SPEED = re.compile(
-    r"(achieved|measured|kernel|perf|avg|mean|median)?((?P<scale>[gt]|giga|tera)(fl)?op(s|ss|sec|spers)|[gt]bp?s|throughput|speed)"
+    r"(achieved|measured|kernel|perf|performance|throughput|speed|avg|mean|median)?"
+    r"((?P<scale>[gt]|giga|tera)(fl)?op(s|ss|sec|spers)|[gt]bp?s|throughput|speed)"
 )
 
 # Labels and results. Rows that differ only in these are repeats of one measurement.
@@ -73,6 +79,10 @@ HARMLESS = re.compile(
     r"|(layer|op|model|test)?(name)?|label|notes?|comments?|remarks?|description|date|timestamp|host|status|rank|source"
     r"|count|calls|n?regs|registers|n?spills|.*(flops|speedup|efficiency|latency|duration|bandwidth).*"
     r"|.*(time|tops|gbs|gbps|bw|error|errratio|std|stddev)([num]s)?|(min|max|mean|avg|median|p\d+)[num]s"
+)
+LIKE_A_KNOB = re.compile(
+    r"block|blk|tile|(?<!ex)per[a-z]|warp|wave|stage|split|unroll|pack|vec|swizzle|thread|cluster|knob"
+    r"|groupsize[mnk]|^group[mn]$"
 )
 # Such a column says something of the problem, so to ignore it would describe another problem.
 _OF_ANY_PROBLEM = r"^.$|batch|^bs$|dtype|datatype|precision|bits$|quant(?!ile)|tf32|^trans(?!form)|layout|major|spars"
@@ -83,7 +93,9 @@ TELLING = {
 # Of those, these count something, so that 1 changes nothing.
 COUNTING = re.compile(r"^.$|^bs$|batch|group|heads|expert|stride|dilat")
 # These have a type or a layout as their value, and yet do not change which config is best.
-INCIDENTAL = re.compile(r"(compute|acc|accum|accumulator|scale|bias|aux|c)d?type|dtypec|typec|batchstride.")
+INCIDENTAL = re.compile(
+    r"(compute|acc|accum|accumulator)(d?type)?|(scale|bias|aux|c)d?type|dtypec|typec|batchstride.|runtimeinputdatatype."
+)
 
 
 def squeezed(name: str) -> str:
@@ -91,16 +103,27 @@ def squeezed(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def flops_per_us_in(column: str) -> float | None:
-    """The unit of a column that holds a speed, such as `tflops` or `GFLOP/s`. It is 0 for one that counts no flops."""
-    if not (speed := _SPEED.fullmatch(squeezed(column))):
-        return None
-    return {"g": 1e3, "t": 1e6, "": 0}[(speed["scale"] or "")[:1]]
+def sizes_named_by(column: str) -> str:
+    """The letters of a name such as `Shape (MxNxK)`, `(M, N, K)` or `NCHW`, in its order."""
+    for alphabet in ("bmnk", "nchw", "rs"):
+        if found := re.search(rf"(?<![a-z])[{alphabet}]([x\u00d7*,_ ]*[{alphabet}])+(?![a-z])", column.lower()):
+            letters = re.sub(f"[^{alphabet}]", "", found[0])
+            return letters if len(set(letters)) == len(letters) else ""
+    return ""
 
 
-def microseconds_in(column: str) -> float | None:
-    """The unit of a column that holds a kernel's time, such as `time_ms` or `Latency (us)`."""
-    words = re.findall(r"[^\W_]+", column)
-    if not (time := _TIME.fullmatch("".join(words))) or (time["unit"] == "s" and words[1:][-1:] != ["s"]):
+class Unit(NamedTuple):
+    is_speed: bool
+    scale: float  # a time's microseconds, or a speed's flops for each microsecond. 0 for a speed that counts no flops
+
+
+def unit_of_result(column: str) -> Unit | None:
+    """Of a column that holds a kernel's time or speed, such as `time_ms`, `Latency (us)` or `GFLOP/s`."""
+    if speed := _SPEED.fullmatch(squeezed(column)):
+        return Unit(True, {"g": 1e3, "t": 1e6, "": 0}[(speed["scale"] or "")[:1]])
+    words = re.findall(r"[^\W_]+", column.lower())
+    if not (time := _TIME.fullmatch("".join(words))) or (
+        time["prefix"] + time["second"] == "s" and "s" not in words[1:]
+    ):
         return None  # `s` and `times` are no times in seconds
-    return _MICROSECONDS.get(time["unit"])
+    return Unit(False, _MICROSECONDS[time["prefix"]])

@@ -61,7 +61,7 @@ def test_the_output_has_the_columns_that_its_problems_need(cli, tmp_path):
     assert (plain["stride"], plain.keys() & {"direction", "stride_h"}) == ("1", set())
     (flagged,) = csv.DictReader(cli(f"{line}{FLAGS} --direction backward_data --stride-h 2 --stride-w 1").splitlines())
 
-    path.write_text(f"{HEADER},Direction,stride_h,stride_w\n{SIZES},,,\n{SIZES},Backward Data,2,1\n")
+    path.write_text(f"{HEADER},Direction,stride_h,stride_w\n{SIZES},fwd,1,1\n{SIZES},Backward Data,2,1\n")
     problems = read_shapes(path)
     assert problems == [CONV, replace(CONV, direction="backward_data", stride=(2, 1))]
     path.write_text(cli(line + "--shapes {}", path))

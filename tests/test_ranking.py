@@ -64,7 +64,7 @@ convs = st.builds(
 @settings(max_examples=400)
 @given(gemms | convs, st.sampled_from(known_devices()))
 def test_every_problem_on_every_device_gets_a_legal_config(problem, device):
-    if not BUILT_IN["triton"].runs(problem.dtype, device):
+    if not BUILT_IN["triton"].runs(problem.dtype.replace("tf32", "f32"), device):
         with pytest.raises(InputError, match=f"no matrix instruction for {problem.dtype}"):
             predict(problem, device)
         return

@@ -47,6 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print("predictor:", " ".join(str(error).split()), file=sys.stderr)
         return 2
+    except MemoryError:
+        print("predictor: out of memory: give it less input at a time", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130
     finally:

@@ -6,22 +6,22 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..config import Config
 from ..device import Device
 from ..devices import get_device
-from ..errors import InputError
+from ..family import get_family
 from ..files import read_bytes, write_text
 from ..model.file import load_model
 from ..model.finding import models_for
-from ..problem import BACKWARD_WEIGHTS, Conv2d, Gemm, Problem
+from ..problem import BACKWARD_WEIGHTS, Problem
 from ..ranking import rank
 from . import options as shared
 from .out import add_out, is_sealed, needs_force, refusal, sealed
 from .output import add_format, print_rows
+from .shapes import answered, read_shapes
 
-OneOp = TypeVar("OneOp", Gemm, Conv2d)
 log = logging.getLogger(__name__)
 
 
@@ -30,11 +30,11 @@ def add_commands(commands: Any) -> None:
     exporters = formats.add_subparsers(required=True, metavar="FORMAT")
 
     parser = _add_exporter(exporters, "iree", _iree, comment="// {}")
-    _add_shapes(parser)
+    shared.add_shapes(parser)
     shared.add_picker(parser)
 
     parser = _add_exporter(exporters, "rocmlir", _rocmlir, comment="# {}")
-    _add_shapes(parser)
+    shared.add_shapes(parser)
     shared.add_picker(parser)
     parser.add_argument("--perf-config-version", type=int, choices=(2, 3, 4), default=4)
     parser.add_argument("--chiplets", type=shared.count, help="write this column too, which older rocMLIRs refuse")
@@ -68,14 +68,10 @@ def _add_exporter(exporters: Any, name: str, render: Any, comment: str | None = 
     return parser
 
 
-def _add_shapes(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--shapes", required=True, metavar="FILE")
-
-
 def _add_library(
     parser: argparse.ArgumentParser, default: str = "/opt/rocm/lib/hipblaslt/library", what: str = "hipBLASLt's tables"
 ) -> None:
-    _add_shapes(parser)
+    shared.add_shapes(parser)
     shared.add_model(parser)
     parser.add_argument("--library", default=default, help=f"{what}: a file or folder (default: {default})")
 
@@ -94,40 +90,31 @@ def _has_other_lines(out: Path, text: str) -> bool:
     return not set(read_bytes(out).splitlines()) <= set(text.encode().splitlines())
 
 
+def _shapes(options: argparse.Namespace, device: Device, kernel: str) -> list[Any]:
+    return [problem for problem, _ in read_shapes(options, device, get_family(kernel))]
+
+
 def _picks(
     problems: Iterable[Problem], options: argparse.Namespace, device: Device, kernel: str
 ) -> tuple[dict[Problem, Config], str]:
-    picks = {
-        problem: rank(
-            problem, device, top=1, kernel=kernel, model=options.model, heuristic=options.heuristic, where=options.where
-        )[0]
-        for problem in problems
-    }
+    how = {name: getattr(options, name) for name in ("model", "heuristic", "where")}
+    picks = dict(answered(dict.fromkeys(problems), lambda one: rank(one, device, top=1, kernel=kernel, **how)[0]))
     sources = Counter(pick.source for pick in picks.values())
     note = ", ".join(f"{count} picks from the {source}" for source, count in sources.items())
     return {problem: pick.config for problem, pick in picks.items()}, note
 
 
-def _only(kind: type[OneOp], options: argparse.Namespace, device: Device, otherwise: str) -> list[OneOp]:
-    """The shapes, for a tool that takes one op. `otherwise` says what else the file has."""
-    from ..formats.shapes import read_shapes
-
-    problems = read_shapes(options.shapes, device)
-    if len(taken := [problem for problem in problems if isinstance(problem, kind)]) < len(problems):
-        raise InputError(f"{options.shapes} has {otherwise}")
-    return taken
-
-
-def _gemms(options: argparse.Namespace, device: Device) -> list[Gemm]:
-    return _only(Gemm, options, device, "convs, and hipBLASLt runs only GEMMs")
+def _runnable(options: argparse.Namespace, device: Device, kernel: str) -> list[Any]:
+    """The shapes, for a tool that takes one op."""
+    problems = _shapes(options, device, kernel)
+    return [problem for problem, _ in answered(problems, lambda one: get_family(kernel).require(one, device))]
 
 
 def _iree(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A tuning spec, for iree-compile --iree-codegen-tuning-spec-path."""
     from ..formats.iree.spec import tuning_spec
-    from ..formats.shapes import read_shapes
 
-    picks, note = _picks(read_shapes(options.shapes, device), options, device, "iree")
+    picks, note = _picks(_shapes(options, device, "iree"), options, device, "iree")
     if any(problem.direction == BACKWARD_WEIGHTS for problem in picks):
         note += ". A backward_weights conv keeps IREE's own pick if split reduction, which BOO turns on, cuts its K"
     return tuning_spec(picks, device), note
@@ -136,9 +123,8 @@ def _iree(options: argparse.Namespace, device: Device) -> tuple[str, str]:
 def _rocmlir(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A rocMLIR tuning database. Checked against its source only."""
     from ..formats.rocmlir import arch_names, tuning_database
-    from ..formats.shapes import read_shapes_as_written
 
-    lines = read_shapes_as_written(options.shapes, device)
+    lines = read_shapes(options, device, get_family("rocmlir"))
     picks, note = _picks((problem for problem, _ in lines), options, device, "rocmlir")
     archs = arch_names(options.device, device)
     text = tuning_database(picks, lines, archs, device, options.chiplets, options.perf_config_version)
@@ -150,24 +136,22 @@ def _hipblaslt(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     from ..families.hipblaslt.library import read_tables
     from ..formats.hipblaslt.override import choose_solutions, git_version, override_file
 
-    problems, tables = dict.fromkeys(_gemms(options, device)), read_tables([options.library], device)
+    problems, tables = dict.fromkeys(_runnable(options, device, "hipblaslt")), read_tables([options.library], device)
     version = git_version(options.library) if options.git_version is None else options.git_version
-    rows = [
-        (p, solution)
-        for p in problems
-        for solution in choose_solutions(tables, p, device, options.model, options.where)
-    ]
-    far = sum(rank(p, device, top=1, kernel="hipblaslt", model=options.model)[0].extrapolated for p in problems)
-    note = f"{len(rows)} rows for {len(problems)} problems, {far} of them extrapolated"
+    chosen = dict(answered(problems, lambda one: choose_solutions(tables, one, device, options.model, options.where)))
+    rows = [(problem, solution) for problem, solutions in chosen.items() for solution in solutions]
+    far = sum(rank(p, device, top=1, kernel="hipblaslt", model=options.model)[0].extrapolated for p in chosen)
+    note = f"{len(rows)} rows for {len(chosen)} problems, {far} of them extrapolated"
     return override_file(rows, device, version), f"{note}. The format is checked against hipBLASLt's source only"
 
 
 def _miopen(options: argparse.Namespace, device: Device) -> tuple[str, str]:
     """A user's perf-db, a .udb.txt file. Checked against MIOpen's source only."""
-    from ..formats.miopen.database import read_winners, user_database
+    from ..formats.miopen.database import read_winners, solution_chooser, user_database
 
-    convs = dict.fromkeys(_only(Conv2d, options, device, "GEMMs, and MIOpen's perf-db holds only convs"))
-    text = user_database(convs, read_winners([options.library], device), device, options.model, options.where)
+    convs = dict.fromkeys(_runnable(options, device, "miopen"))
+    choose = solution_chooser(read_winners([options.library], device), device, options.model, options.where)
+    text = user_database(dict(answered(convs, choose)))
     return text, f"{len(text.splitlines())} entries. The format is checked against MIOpen's source only"
 
 
@@ -190,7 +174,7 @@ def tune_next(options: argparse.Namespace) -> None:
     from ..formats.hipblaslt.gaps import grid_gaps
 
     device = get_device(options.device)
-    problems = _gemms(options, device)
+    problems = _runnable(options, device, "hipblaslt")
     gaps = grid_gaps(read_tables([options.library], device), problems, device, options.model, options.scales)
     log.info("%d of %d sizes are worth tuning; M and N are hipBLASLt's, column-major", len(gaps), len(set(problems)))
     print_rows(gaps[: options.top], options.format)

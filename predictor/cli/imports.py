@@ -33,9 +33,9 @@ def add_commands(commands: Any) -> None:
         "--tile", type=shared.names, help="the tile's three meta-parameters, if their names are unusual"
     )
     parser.add_argument("--kernel", help="the function's name, where a folder holds several")
-    _add_operands(parser)
-    _add_importer(importers, "inductor-log", _inductor_log)
-    _add_operands(_add_importer(importers, "iree-tuner", _iree_tuner))
+    shared.add_operands(parser)
+    shared.add_operands(_add_importer(importers, "inductor-log", _inductor_log))
+    shared.add_operands(_add_importer(importers, "iree-tuner", _iree_tuner))
     parser = _add_importer(importers, "rocmlir", _rocmlir)
     parser.add_argument("--op", choices=("gemm", "conv2d"), help="where the files have both")
     parser = _add_importer(importers, "hipblaslt", _hipblaslt)
@@ -71,18 +71,6 @@ def _is_the_same_import(options: argparse.Namespace, out: Path) -> bool:
     return footer_value(out, "made_by") == _made_by(options) != "" and not read_entries(out)
 
 
-def _add_operands(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("what the files do not record")
-    group.add_argument("--dtype")
-    group.add_argument("--out-dtype")
-    group.add_argument("--trans-a", action="store_true", help="A is stored [K, M]")
-    group.add_argument("--trans-b", action="store_true", help="B is stored [N, K], as in nn.Linear")
-
-
-def _operands(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in ("dtype", "out_dtype", "trans_a", "trans_b") if (value := getattr(options, name))}
-
-
 def _import(options: argparse.Namespace) -> None:
     from ..data.storage import save_dataset
 
@@ -97,21 +85,23 @@ def _triton_cache(options: argparse.Namespace, device: Device) -> "Dataset":
 
     if options.tile and len(options.tile) != 3:
         raise InputError("--tile names three meta-parameters, for M, N and K")
-    return import_triton_cache(options.files, device, options.key, options.kernel, options.tile, **_operands(options))
+    return import_triton_cache(
+        options.files, device, options.key, options.kernel, options.tile, **shared.problem_options(options)
+    )
 
 
 def _inductor_log(options: argparse.Namespace, device: Device) -> "Dataset":
     """The AUTOTUNE blocks that torch.compile prints under max-autotune."""
     from ..formats.inductor_log import import_inductor_log
 
-    return import_inductor_log(options.files, device)
+    return import_inductor_log(options.files, device, shared.problem_options(options))
 
 
 def _iree_tuner(options: argparse.Namespace, device: Device) -> "Dataset":
     """The CSV logs of IREE's tuner."""
     from ..formats.iree.tuner import import_iree_tuner
 
-    return import_iree_tuner(options.files, device, **_operands(options))
+    return import_iree_tuner(options.files, device, **shared.problem_options(options))
 
 
 def _rocmlir(options: argparse.Namespace, device: Device) -> "Dataset":

@@ -85,7 +85,7 @@ def _percent(text: str) -> float:
 
 
 def _add_data(parser: argparse.ArgumentParser, how_many: str) -> None:
-    parser.add_argument("datasets", nargs=how_many, metavar="DATASET", help="Parquet or CSV; - is standard input")
+    parser.add_argument("datasets", nargs=how_many, metavar="DATASET", help="a table of timings; - is standard input")
     shared.add_device(parser, required=False)
     shared.add_kernel(parser)
     parser.add_argument("--knobs", type=shared.names, metavar="A,B", help="the columns that are the kernel's own knobs")
@@ -93,6 +93,7 @@ def _add_data(parser: argparse.ArgumentParser, how_many: str) -> None:
     parser.add_argument("--tile", type=shared.names, metavar="M,N,K", help="the knobs that are the tile's sides")
     shared.add_where(parser)
     parser.add_argument("--winners", action="store_true", help="use only each problem's best config, and no times")
+    shared.add_operands(parser)
 
 
 def _add_baseline(parser: argparse.ArgumentParser) -> None:
@@ -114,6 +115,7 @@ def _load(options: argparse.Namespace) -> "Dataset":
 
     paths = options.datasets or bundled_datasets(options.kernel)
     how = {name: getattr(options, name) for name in ("device", "kernel", "knobs", "winners", "problem", "tile")}
+    how["defaults"] = shared.problem_options(options)
     if not (dataset := load_dataset(*paths, **how).where(options.where).comparable()).sweeps:
         raise InputError("no problem in the data has a result")
     return noticing_gaps(dataset)

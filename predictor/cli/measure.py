@@ -5,18 +5,20 @@ import math
 from contextlib import closing
 from typing import Any
 
+from ..columns import flag
 from ..devices import get_device
 from ..errors import InputError
 from ..families import LAUNCHABLE
 from ..families.mixes import MIXES, mix
 from ..model.file import load_model
 from . import options as shared
+from .shapes import read_shapes
 
 
 def add_commands(commands: Any) -> None:
     parser = shared.add_command(commands, "collect", collect)
     what = parser.add_mutually_exclusive_group()
-    what.add_argument("--shapes", metavar="FILE")
+    shared.add_shapes(parser, required=False, within=what)
     what.add_argument("--mix", choices=MIXES, default="gemm", help="built-in random problems (default: gemm)")
     parser.add_argument("--kernel", choices=LAUNCHABLE, default="triton", help="(default: triton)")
     parser.add_argument("--count", type=shared.count, default=500, help="problems of the mix")
@@ -31,7 +33,6 @@ def add_commands(commands: Any) -> None:
 
 def collect(options: argparse.Namespace) -> None:
     """Time a kernel's configs, and the vendor library, on the GPU at hand, and write a dataset."""
-    from ..formats.shapes import read_shapes
     from ..gpu.collect.collect import collect
     from ..gpu.collect.runners import Cluster, Local
 
@@ -40,7 +41,12 @@ def collect(options: argparse.Namespace) -> None:
     if options.model and not options.shortlist:
         raise InputError("--model needs --shortlist")
     device, model = options.device and get_device(options.device), options.model and load_model(options.model)
-    problems = read_shapes(options.shapes, device) if options.shapes else mix(options.mix, options.count, options.seed)
+    if options.shapes:
+        problems = [problem for problem, _ in read_shapes(options, device, LAUNCHABLE[options.kernel])]
+    elif given := shared.problem_options(options):
+        raise InputError(f"{flag(min(given))} needs --shapes")
+    else:
+        problems = mix(options.mix, options.count, options.seed)
     runner: Cluster | Local = Cluster(options.scheduler, device) if options.scheduler else Local(device)
     with closing(runner):
         collect(problems, options.out, runner, options.budget, options.shortlist, model, options.kernel)

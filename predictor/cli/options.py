@@ -2,9 +2,11 @@
 
 import argparse
 import logging
+from collections.abc import Iterable
 from typing import Any
 
-from ..columns import COLUMN_TYPES, usual_problem
+from .. import dtypes
+from ..columns import COLUMN_TYPES, OPERANDS, flag, usual_problem
 from ..device import Device
 from ..devices import get_device
 from ..errors import InputError
@@ -12,21 +14,39 @@ from ..families.hipblaslt.problem_type import SCALES
 from ..families.seeds.table import table_names
 from ..family import BUILT_IN, Family
 from ..frozen import Value, value_of
-from ..problem import DIRECTIONS
+from ..problem import DIRECTIONS, PER_AXIS
 
 log = logging.getLogger(__name__)
 SHIPPED = "shipped"  # in the place of a model's file
-_METAVARS = {"direction": "|".join(DIRECTIONS)}
+_MEANINGS = {
+    "m": "the rows of a GEMM's output",
+    "n": "its columns",
+    "k": "the length of its sums",
+    "dtype": "of the inputs: bf16 (the default), f16, f32, tf32, i8 or fp8",
+    "batch": "GEMMs in a batch, or a conv's images (default: 1)",
+    "trans_a": "A is stored [K, M]",
+    "trans_b": "B is stored [N, K], as in nn.Linear",
+    "out_dtype": "of the output (default: the inputs', bf16 for fp8, i32 for i8)",
+    "in_h": "the height of a conv's input",
+    "in_w": "its width",
+    "in_channels": "its channels, over all groups",
+    "out_channels": "the filters, over all groups",
+    "filter_h": "a filter's height",
+    "filter_w": "a filter's width",
+    "stride": "of the filter over the input (default: 1)",
+    "pad_h": "rows of padding above, and as many below (default: 0)",
+    "pad_w": "columns of padding on each side (default: 0)",
+    "dilation": "from one tap of the filter to the next (default: 1)",
+    "groups": "of channels (default: 1)",
+    "layout": "nhwc (the default) or nchw",
+    "direction": f"one of {', '.join(DIRECTIONS)} (default: forward)",
+} | {f"{name}_{axis[0]}": f"the {name} along the {axis} alone" for name in PER_AXIS for axis in ("height", "width")}
 
 
 def add_command(commands: Any, name: str, run: Any) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
     parser.set_defaults(run=run)
     return parser
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def count(text: str) -> int:
@@ -71,14 +91,33 @@ def add_picker(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_problem(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("one problem", "a GEMM (--m, --n, --k) or a conv (--in-h, --in-w, ...)")
-    for name, kind in COLUMN_TYPES.items():
+def add_operands(parser: argparse.ArgumentParser) -> None:
+    _add_columns(parser.add_argument_group("for files that do not state these"), OPERANDS)
+
+
+def add_shapes(parser: argparse.ArgumentParser, required: bool = True, within: Any = None) -> None:
+    """`within` is a group of the parser's."""
+    what = "a table of problems or a program's log; - is standard input"
+    (within or parser).add_argument("--shapes", required=required, metavar="FILE", help=what)
+    _add_columns(parser.add_argument_group("for a shapes file that does not state these"), COLUMN_TYPES)
+
+
+def _add_columns(group: Any, columns: Iterable[str]) -> None:
+    for name in columns:
+        kind, what = COLUMN_TYPES[name], _MEANINGS[name]
         if kind is bool:
-            group.add_argument(flag(name), action="store_true", default=None)
+            group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=what)
         else:
             names = [flag(name), f"-{name}"] if len(name) == 1 else [flag(name)]
-            group.add_argument(*names, type=kind, metavar=_METAVARS.get(name, "N" if kind is int else "NAME"))
+            group.add_argument(*names, type=kind, metavar="N" if kind is int else "NAME", help=what)
+
+
+def add_problem(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "the problem",
+        "a GEMM (--m, --n, --k) or a conv (--in-h, --in-w, ...). With --shapes, for what the file does not state",
+    )
+    _add_columns(group, COLUMN_TYPES)
     group.add_argument(
         "--column",
         action="append",
@@ -95,7 +134,12 @@ def add_where(parser: argparse.ArgumentParser) -> None:
 
 
 def problem_options(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in COLUMN_TYPES if (value := getattr(options, name)) is not None}
+    """With `fp8` as the device's own kind."""
+    given = {name: value for name in COLUMN_TYPES if (value := getattr(options, name, None)) is not None}
+    for name in ("dtype", "out_dtype"):
+        if options.device and dtypes.is_dtype(given.get(name)):
+            given[name] = dtypes.meant_on(given[name], get_device(options.device))
+    return given
 
 
 def read_problem(options: argparse.Namespace, family: Family) -> Any:

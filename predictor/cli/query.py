@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from ..columns import table_rows, usual_problem
+from ..columns import flag, table_rows, usual_problem
 from ..config import FIELDS, Config
 from ..device import Device, known_devices
 from ..devices import get_device
@@ -34,6 +34,7 @@ from ..ranking import Prediction, choose_family, limits_on, make_query, rank
 from . import options as shared
 from .explain import quantities, removed
 from .output import add_format, print_rows, print_verdict
+from .shapes import answered, as_run, read_shapes
 
 log = logging.getLogger(__name__)
 WORTH_PROCESSES = 20_000  # problems; each process takes a second to start
@@ -66,7 +67,7 @@ def add_commands(commands: Any) -> None:
     shared.add_where(parser)
     for name in FIELDS:
         default = f" (default: {_USUAL[name]})" if name in _USUAL else ""
-        parser.add_argument(shared.flag(name), type=int, metavar="N", help=f"the config's {name}{default}")
+        parser.add_argument(flag(name), type=int, metavar="N", help=f"the config's {name}{default}")
     parser.add_argument(
         "--knob", action="append", default=[], metavar="NAME=VALUE", help="one of the kernel's own knobs"
     )
@@ -82,22 +83,11 @@ def add_commands(commands: Any) -> None:
 
 def _problems(options: argparse.Namespace, device: Device, family: Family) -> list[Problem]:
     if options.shapes is None:
-        return [shared.read_problem(options, family)]
-    if given := shared.problem_options(options) | dict.fromkeys(["column"] if options.column else []):
-        raise InputError(f"{shared.flag(min(given))} describes one problem: with --shapes, make it a column")
-    from ..formats.shapes import read_shapes
-
-    return read_shapes(options.shapes, device, family if isinstance(family, UsersTable) else None)
+        return as_run([shared.read_problem(options, family)], family, device)
+    return [problem for problem, _ in read_shapes(options, device, family)]
 
 
-def _rank(problem: Problem, **how: Any) -> list[Prediction]:
-    try:
-        return rank(problem, **how)
-    except InputError as error:
-        raise InputError(f"{problem}: {error}") from None
-
-
-def _on_all_cores(ranker: Callable[[Problem], list[Prediction]], problems: list[Problem]) -> list[list[Prediction]]:
+def _on_all_cores(ranker: Callable[[Problem], Any], problems: list[Problem]) -> list[Any]:
     if len(problems) < WORTH_PROCESSES:
         return list(map(ranker, problems))
     from joblib import Parallel, delayed
@@ -118,11 +108,13 @@ def predict(options: argparse.Namespace) -> None:
         from ..data.picks import read_candidates
 
         how["candidates"] = read_candidates(options.candidates, family)
-    ranker = partial(_rank, device=device, top=options.top or (5 if options.explain else 1), **how)
+    ranker = partial(rank, device=device, top=options.top or (5 if options.explain else 1), **how)
+    answers = answered(problems, ranker, _on_all_cores)
+    problems = [problem for problem, _ in answers]
     rows, removals, notes = [], [], Counter[str]()
     described: list[dict[str, Any]]
     described = [{"problem": str(one)} for one in problems] if options.format == "table" else table_rows(problems)
-    for problem, columns, picks in zip(problems, described, _on_all_cores(ranker, problems)):
+    for (problem, picks), columns in zip(answers, described):
         rows += [_row(columns, place, pick, family, options.format) for place, pick in enumerate(picks, 1)]
         if options.explain:
             query = make_query(problem, device, options.kernel, model, options.where)
@@ -205,7 +197,7 @@ def _config_to_check(options: argparse.Namespace, family: Family) -> Config:
         if missing := [name for name in family.needed_knobs if name not in values]:
             raise InputError(f"a config of the {family.name} kernel needs --knob {missing[0]}=VALUE")
         return family.config(values)
-    if missing := [shared.flag(name) for name in FIELDS[:3] if name not in values]:
+    if missing := [flag(name) for name in FIELDS[:3] if name not in values]:
         raise InputError(f"a config needs {', '.join(missing)}")
     return family.config(_USUAL | values)
 

@@ -1,14 +1,19 @@
 """Tools whose tables need more than other names for the columns: CUTLASS's profiler and IREE's tuner."""
 
+from collections.abc import Collection
+
 import pandas as pd
 
+from .sizes import split_shapes
 from .table import Table
 
 _CUTLASS_DERIVED = ["problem", "provider", "operationkind", "bytes", "flops", "flops/byte", "gb/s", "gflops", "p", "q"]
 _IREE_KEPT = {"benchmark_time_us": "time_us", "baseline_benchmark_time_us": "baseline_time_us"}
 
 
-def in_plain_columns(table: Table) -> Table:
+def in_plain_columns(table: Table, taken: Collection[str]) -> Table:
+    """`taken` are the columns that the caller reads as they are."""
+    split_shapes(table, taken)
     if {"provider", "operationkind", "operation", "runtime"} <= set(table.frame):
         _cutlass(table)
     elif {"knob_m", "knob_n", "knob_k", "benchmark_time_us"} <= set(table.frame):

@@ -4,16 +4,20 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from difflib import get_close_matches
 
+import numpy as np
 import pandas as pd
 
 from .. import dtypes
+from ..columns import COLUMN_TYPES, OPERANDS, flag
 from ..errors import InputError
-from ..problem import Conv2d, Gemm, Problem
+from ..problem import PER_AXIS, Conv2d, Gemm, Problem
 from ..spellings import COLUMN_MAJOR, COUNTING, HARMLESS, INCIDENTAL, OF_PROBLEMS, TELLING, squeezed
+from .cells import without_thousands_marks
+from .sizes import split_pairs
 from .source import lines_named
 from .table import Table, column_name
 
-_OFF = {"0", "0.0", "false", "no", "none"}
+_OFF = {"0", "0.0", "false", "no", "none", "zeros", "(0, 0)", "[0, 0]"}
 _LAYOUTS = {"nn", "nt", "tn", "tt", "nchw", "nhwc"}
 _BACKWARD = {"bwd", "wrw", "dgrad", "wgrad", "backward", "backward_data", "backward_weights"}
 _TRANSPOSES = (
@@ -45,6 +49,8 @@ def understand(table: Table, kind: type[Problem], taken: Collection[str] = (), w
     `with_tile` says that the tile has our names too, so that a column-major table has its sides swapped.
     """
     spellings = OF_PROBLEMS[kind]
+    if kind is Conv2d:
+        split_pairs(table, [column for column in table.frame if column not in taken])
     free = [column for column in table.frame if column not in taken]
     if kind is Conv2d and {"m", "n", "k"} <= set(free):  # of its implicit GEMM, which follows from the rest
         table.source.note("ignoring column m, n, k")
@@ -53,6 +59,9 @@ def understand(table: Table, kind: type[Problem], taken: Collection[str] = (), w
     meaning = {
         name: [column for column in free if squeezed(column) in names_for(name, spellings)] for name in spellings
     }
+    if "s" in meaning.get("filter_w", ()) and len(meaning["filter_w"]) > 1 and "r" not in free:
+        meaning["filter_w"].remove("s")  # only beside R is it the filter's width, if another column gives that
+        meaning["stride"].append("s")
     if "d_type" in free:  # BLAS calls its output D
         meaning["dtype"].remove("d_type")
         if not meaning["dtype"]:
@@ -64,8 +73,6 @@ def understand(table: Table, kind: type[Problem], taken: Collection[str] = (), w
     _rename(table, {name: columns for name, columns in meaning.items() if columns})
     for column in others:
         _refuse_if_telling(table, kind, column)
-    table.require(_required(kind))
-    _note_blanks(table, [name for name in spellings if name in table.frame and name not in _required(kind)])
     if kind is Gemm and _is_column_major(table):
         table.source.note("read as column-major, like BLAS: its N, M, transB and transA are our m, n, trans_a, trans_b")
         swaps = {ours: theirs for ours, theirs in COLUMN_MAJOR.items() if with_tile or ours in spellings}
@@ -73,6 +80,13 @@ def understand(table: Table, kind: type[Problem], taken: Collection[str] = (), w
         for name in {"trans_a", "trans_b"} & set(table.frame):
             table.frame[name] = table.frame[name].str.lower().replace("c", "t")  # conjugating real numbers does nothing
         table.spellings = {swaps.get(name, name): spelling for name, spelling in table.spellings.items()}
+    sizes = [name for name in spellings if name in table.frame and COLUMN_TYPES[name] is int and table.source.text]
+    table.frame = table.frame.assign(
+        **dict(zip(sizes, without_thousands_marks([table.frame[name].astype("string") for name in sizes], False)))
+    )
+    for name in spellings:
+        _fill_gaps(table, name, is_required=name in _required(kind))
+    table.require(_required(kind), "Sizes in one column need their order in its name, as in MxNxK")
     return others
 
 
@@ -150,11 +164,26 @@ def _refuse_if_telling(table: Table, kind: type[Problem], column: str) -> None:
     )
 
 
-def _note_blanks(table: Table, columns: list[str]) -> None:
-    blank = table.frame[columns].isna()
-    if names := [table.spellings[column] for column in columns if blank[column].any()]:
-        lines = lines_named(list(blank.index[blank.any(axis=1)]))
-        table.source.note(f"the default is taken where {', '.join(names)} is blank: {lines}")
+def _fill_gaps(table: Table, name: str, is_required: bool) -> None:
+    """A blank below a value may mean "the same" or "the usual", so only the user can say."""
+    stem, _, axis = name.partition("_")
+    others = ([stem] if axis else [f"{stem}_h", f"{stem}_w"]) if stem in PER_AXIS else []
+    is_blank = table.frame.reindex(columns=[name, *others]).isna().all(axis=1)
+    if not is_blank.any():
+        return
+    if (default := table.source.default(name)) is not None:
+        cells = table.frame[name].astype(object) if name in table.frame else pd.Series(None, is_blank.index, object)
+        table.frame = table.frame.assign(**{name: cells.mask(is_blank, str(default))})
+        table.spellings.setdefault(name, name)
+    elif name in table.frame and not is_required:
+        parts = np.searchsorted(table.part_starts, is_blank.index, side="right")
+        if (is_unclear := is_blank & ~is_blank.groupby(parts).transform("all")).any():
+            advice = f"fill it in, or pass {flag(name)}" if name in OPERANDS else "fill it in"
+            raise table.source.error(
+                is_unclear.idxmax(), f"{table.spellings[name]} is blank, and other rows state it: {advice}"
+            )
+        lines = lines_named(list(is_blank.index[is_blank]))
+        table.source.note(f"the default is taken where no row states {table.spellings[name]}: {lines}")
 
 
 def _is_column_major(table: Table) -> bool:

@@ -10,7 +10,6 @@ from ..errors import InputError
 from ..files import PathLike, replacing
 from .source import Source
 
-MAX_ROWS = 50_000_000
 _LABEL = b"tile-predictor crc32 "
 _UNSET = b"00000000"  # what stands after the label while the checksum is computed
 
@@ -40,7 +39,7 @@ def footer_value(path: PathLike, key: str) -> str:
         return ""
 
 
-def read_parquet(source: Source) -> pa.Table:
+def read_parquet(source: Source, max_rows: int) -> pa.Table:
     damaged = InputError(f"{source.path} is a truncated or damaged Parquet file")
     head, label, tail = source.content.rpartition(_LABEL)
     stated = label and re.match(rb"[0-9a-f]{8}", tail)  # other programs' files and our format 1 have none
@@ -48,10 +47,10 @@ def read_parquet(source: Source) -> pa.Table:
         raise damaged
     try:
         file = pq.ParquetFile(pa.BufferReader(source.content), page_checksum_verification=True)
-        if file.metadata.num_rows <= MAX_ROWS:
+        if file.metadata.num_rows <= max_rows:
             table = file.read()
             table.validate(full=True)
             return table
     except (pa.ArrowException, OSError, ValueError):
         raise damaged from None
-    raise InputError(f"{source.path} is over the limit of {MAX_ROWS:,} rows")
+    raise source.too_long(max_rows)

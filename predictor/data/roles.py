@@ -18,11 +18,13 @@ from ..problem import Conv2d, Gemm, Problem
 from ..spellings import (
     COLUMN_MAJOR,
     HARMLESS,
+    LIKE_A_KNOB,
     OF_MEASUREMENTS,
     TELLING,
-    flops_per_us_in,
-    microseconds_in,
+    TIME_WITHOUT_UNIT,
+    Unit,
     squeezed,
+    unit_of_result,
 )
 from .headers import adopt, describes, names_for, note_ignored, problem_kind, understand, usual_columns
 from .table import Table, column_name
@@ -31,9 +33,6 @@ from .verdicts import failed_rows, is_verdict
 OPTIONAL = ("device", "workload", "vendor_time_us", "baseline_time_us", "origin", "skipped", "launches", "peers_timed")
 _OF_THE_GPU = ("arch", "gfx", "chip", "cunum", "numcu", "numcus")
 _LIKE_A_PROBLEMS = re.compile(r"seq|token|causal|hidden|head|window|vocab|activation|epilogue|bias|^(alpha|beta)$")
-_LIKE_A_KNOB = re.compile(
-    r"block|blk|tile|(?<!ex)per[a-z]|warp|wave|stage|split|unroll|pack|vec|swizzle|thread|cluster|knob|groupsize[mnk]|^group[mn]$"
-)
 _MAY_NAME_A_KERNEL = re.compile(r"(op)?(name)?|label|id|index|idx")
 
 log = logging.getLogger(__name__)
@@ -151,19 +150,19 @@ def _kind(table: Table, columns: list[str], is_named: bool) -> type[Problem] | N
 def _describes_problem(table: Table, kind: type[Problem] | None, column: str) -> bool:
     name = squeezed(column)
     says_so = (kind and TELLING[kind].search(name) and len(name) > 1) or _LIKE_A_PROBLEMS.search(name)
-    return bool(says_so) and not _LIKE_A_KNOB.search(name) and not _is_label(table, column)
+    return bool(says_so) and not LIKE_A_KNOB.search(name) and not _is_label(table, column)
 
 
 def _is_knob(table: Table, column: str, problem_codes: np.ndarray) -> bool:
     """By its name where that tells, and else by how it varies."""
     name, cells, problems = squeezed(column), table.frame[column], problem_codes.max() + 1
-    if name in _OF_THE_GPU or cells.isna().all() or microseconds_in(column) or flops_per_us_in(column) is not None:
+    if name in _OF_THE_GPU or cells.isna().all() or unit_of_result(column):
         return False
     within = cells.groupby(problem_codes, observed=True).nunique(dropna=False)
     is_numeric = pd.to_numeric(cells.dropna().astype(object), errors="coerce").notna().all()
     if _is_label(table, column):
         return bool(_MAY_NAME_A_KERNEL.fullmatch(name) and name and within.max() > 1 and not is_numeric)
-    if _LIKE_A_KNOB.search(name):
+    if LIKE_A_KNOB.search(name):
         return True
     is_a_result = (
         is_numeric and len(cells) >= 20 and problems > 2 and cells.nunique() > max(len(cells) / 4, within.max())
@@ -205,9 +204,10 @@ def _log_roles(table: Table, roles: Roles, usual: list[str]) -> None:
 def _adopt_result(table: Table, taken: Sequence[str]) -> None:
     """A time is better than a speed, and a speed in flops better than any other."""
     free = [column for column in table.frame if column not in taken]
-    times = {column: unit for column in free if (unit := microseconds_in(column))}
-    speeds = {column: unit for column in free if (unit := flops_per_us_in(column)) is not None}
-    results = times or {column: unit for column, unit in speeds.items() if unit} or speeds
+    units = {column: unit for column in free if (unit := unit_of_result(column))}
+    times: dict[str, Unit | None] = {column: unit for column, unit in units.items() if not unit.is_speed}
+    times = times or dict.fromkeys(column for column in free if _has_units_in_cells(table, column))
+    results = times or {column: unit for column, unit in units.items() if unit.scale} or units
     if "time_us" in table.frame or not results:
         return
     if len(results) > 1:
@@ -215,10 +215,20 @@ def _adopt_result(table: Table, taken: Sequence[str]) -> None:
         what = "times: rename the config's to time_us" if times else "speeds: keep the config's"
         raise InputError(f"{table.source.path}: columns {names} are all {what}")
     ((column, unit),) = results.items()
-    with np.errstate(divide="ignore"):
-        values = table.decimals(column) * unit if times else 1 / table.decimals(column)
-    table.frame, table.speed_unit = table.frame.assign(time_us=values).drop(columns=column), None if times else unit
+    values = table.decimals(column, unit)
+    if unit and unit.is_speed:
+        with np.errstate(divide="ignore"):
+            values, table.speed_unit = 1 / values, unit.scale
+    elif unit:
+        values = values * unit.scale
+    table.frame = table.frame.assign(time_us=values).drop(columns=column)
     table.spellings["time_us"] = table.spellings[column]
+
+
+def _has_units_in_cells(table: Table, column: str) -> bool:
+    if not TIME_WITHOUT_UNIT.fullmatch(squeezed(column)):
+        return False
+    return table.frame[column].astype("string").str.fullmatch(r"[\d.,e +-]+[^\W\d]*s(ec)?").any()
 
 
 def _void_failed(table: Table, failed: np.ndarray) -> None:

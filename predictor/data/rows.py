@@ -15,9 +15,10 @@ from ..family import Family
 from ..frozen import FrozenDict, Value, value_of
 from ..problem import AnyProblem, Custom
 from ..spellings import OF_PROBLEMS
+from .cells import boolean, integer
 from .dataset import DatasetBuilder, Notes
 from .roles import Roles
-from .table import Table, boolean, column_name, integer, make_problem
+from .table import Table, column_name, make_problem
 
 _TRUTH = {"true": 1, "false": 0}
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
@@ -16,7 +16,7 @@ from ..columns import AXIS_COLUMNS
 from ..config import FIELDS, Config
 from ..device import Device, known_devices
 from ..devices import DeviceLike, get_device
-from ..errors import InputError, require_type
+from ..errors import InputError, require_type, unknown
 from ..family import BUILT_IN, get_family
 from ..files import PathLike, require_path
 from ..problem import AnyProblem
@@ -45,12 +45,14 @@ def load_dataset(
     winners: bool = False,
     problem: Sequence[str] | None = None,
     tile: Sequence[str] | None = None,
+    defaults: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Parquet or CSV files and their journals, as one dataset. The keywords say what the files do not.
+    """Tables of timings and their journals, as one dataset. The keywords say what the files do not.
 
     A `kernel` that is not built in is your own, and its config is whatever columns the table has. Where the guess is
     wrong, `problem`, `knobs` and `tile` name the columns. The kernel "auto" joins files of the kernels "triton" and
-    "triton-tma". With `winners`, only each problem's best config counts, and no time.
+    "triton-tma". With `winners`, only each problem's best config counts, and no time. `defaults` has values of a
+    problem's columns, such as {"dtype": "f16"}, for a table that does not state them.
     """
     require_type("kernel", kernel, str | None, "a name")
     named = Named(problem, knobs, tile)
@@ -60,32 +62,43 @@ def load_dataset(
             require_type(f"each of {argument}", name, str, "a name")
     if tile is not None and len(tile) not in (2, 3):
         raise InputError("tile names the columns of its sides along M and N, and along K if it has one")
+    require_type("defaults", defaults, Mapping | None, "a mapping from columns to values")
+    if strange := [name for name in defaults or () if name not in PROBLEM_COLUMNS]:
+        raise unknown("column", strange[0], PROBLEM_COLUMNS)
     for path in paths:
         require_path("each of paths", path)
     family, by_kernel = get_family(kernel or "triton"), defaultdict(list)
     for path in paths if family.joins else ():
         by_kernel[_stored_kernel(path)].append(path)
     if by_kernel.keys() - {kernel}:
-        dataset = family.join({name: _load(its, device, None, named, False) for name, its in by_kernel.items()})
+        dataset = family.join(
+            {name: _load(its, device, None, named, False, defaults) for name, its in by_kernel.items()}
+        )
     else:
-        dataset = _load(paths, device, kernel, named, bool(winners))
+        dataset = _load(paths, device, kernel, named, bool(winners), defaults)
     return dataset.winners() if winners else dataset
 
 
 def _load(
-    paths: Sequence[PathLike], device: DeviceLike | None, kernel: str | None, named: Named, winners: bool
+    paths: Sequence[PathLike],
+    device: DeviceLike | None,
+    kernel: str | None,
+    named: Named,
+    winners: bool,
+    defaults: Mapping[str, Any] | None,
 ) -> Dataset:
     given, builder, repeats = None if device is None else get_device(device), DatasetBuilder(), Repeats()
     of_files: list[Metadata] = []
     for path in paths:
         waiting = read_entries(path)
-        table = read_table(Source(path), [*KNOWN_NAMES, *(name for names in named for name in names or ())])
+        own = [name for names in named for name in names or ()]
+        table = read_table(Source(path, defaults), [*KNOWN_NAMES, *own])
         metadata, stored_knobs, devices = _stored_metadata(table, Metadata(kernel or "triton", winners_only=winners))
         if kernel not in (None, metadata.kernel):
             raise InputError(f"{path} is for the {metadata.kernel} kernel, not {kernel}")
         family = get_family(metadata.kernel)
         if stored_knobs is None:
-            roles = understand_timings(in_plain_columns(table), family, named)
+            roles = understand_timings(in_plain_columns(table, own), family, named)
             metadata = replace(
                 metadata, is_column_major=table.is_column_major, has_true_times=has_true_times(table, roles)
             )
@@ -113,6 +126,7 @@ def _load(
             if entry.metadata != metadata:
                 raise InputError(f"{journal_of(path)} holds timings of another dataset than {path}: move it away")
             entry.add_to(builder)
+        table.source.note_unused_defaults()
         table.source.log_notes()
     if not of_files:
         raise InputError("no dataset was given")

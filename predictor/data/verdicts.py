@@ -5,7 +5,8 @@ import re
 import numpy as np
 
 from ..spellings import squeezed
-from .table import FAILURE, Table
+from .cells import FAILURE
+from .table import Table
 
 _STATUS = re.compile(r"(run|compile|bench|benchmark|test|check)?(status|state|outcome|result|verdict|disposition)")
 _TRUE_IF_GOOD = re.compile(

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from ..columns import table_rows
 from ..config import Config
 from ..data.dataset import Dataset, Sweep
 from ..data.labels import WINNERS
@@ -138,8 +139,10 @@ def published(picks: Picks) -> Picker:
 
 
 def from_table(dataset: Dataset, path: PathLike) -> Picker:
-    """The picks of a user's own heuristic."""
-    picks = read_picks(path, dataset.family, dataset.sweeps[0].device)
+    """The picks of a user's own heuristic. The table may leave out what all the dataset's problems share."""
+    first, *others = table_rows([sweep.problem for sweep in dataset.sweeps])
+    shared = {name: value for name, value in first.items() if all(row.get(name) == value for row in others)}
+    picks = read_picks(path, dataset.family, dataset.sweeps[0].device, defaults=shared)
     if not (known := sum(sweep.problem in picks for sweep in dataset.sweeps)):
         raise InputError(f"{path} has a pick for none of the data's problems, such as {dataset.sweeps[0].problem}")
     if known < len(dataset.sweeps):

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self
 
@@ -70,6 +71,10 @@ class TiledFamily(Family[Problem]):
 
     def signature(self, problem: Problem) -> Signature:
         return problem.signature._replace(unaligned="")  # only Triton compiles other code for unaligned sizes
+
+    def as_run(self, problem: Problem, device: Device) -> Problem:
+        """tf32 is only a permission to round: without an instruction for it, libraries multiply in f32."""
+        return replace(problem, dtype="f32") if problem.dtype == "tf32" and not device.instructions("tf32") else problem
 
     def require(self, problem: Problem, device: Device) -> None:
         """Refuse a problem for which no config can exist."""

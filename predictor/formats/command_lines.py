@@ -1,18 +1,17 @@
 """Problems as rocMLIR problem strings and MIOpenDriver command lines."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import dropwhile
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, dropwhile
 from typing import Any
 
 from .. import dtypes
-from ..data.source import HEADER_SEARCH_LINES, Source
-from ..data.table import boolean, integer
+from ..data.cells import boolean, integer
+from ..data.source import HEADER_SEARCH_LINES
 from ..device import Device
 from ..errors import InputError
-from ..problem import BACKWARD_DATA, BACKWARD_WEIGHTS, DIRECTIONS, FORWARD, Axis, Conv2d, Gemm, Problem
-from .logs import Shape, Unsupported, entry, written_lines
+from ..problem import BACKWARD_DATA, BACKWARD_WEIGHTS, DIRECTIONS, FORWARD, Axis, Conv2d, Gemm, Problem, direction_named
+from .logs import Log, Shape, Unsupported
 
 _CONV_TYPES = {
     "conv": "f32",
@@ -22,15 +21,15 @@ _CONV_TYPES = {
     "convfp8": "fp8",
     "convbf8": "bf8",
 }
-_CONV_FLAGS = {  # the long name, and MIOpen's default
+_CONV_FLAGS = {  # the long name, and MIOpen's default. Its default sizes are nobody's problem
     "F": ("forw", 0),
-    "n": ("batchsize", 100),
-    "c": ("in_channels", 3),
-    "k": ("out_channels", 32),
-    "H": ("in_h", 32),
-    "W": ("in_w", 32),
-    "y": ("fil_h", 3),
-    "x": ("fil_w", 3),
+    "n": ("batchsize", None),
+    "c": ("in_channels", None),
+    "k": ("out_channels", None),
+    "H": ("in_h", None),
+    "W": ("in_w", None),
+    "y": ("fil_h", None),
+    "x": ("fil_w", None),
     "p": ("pad_h", 0),
     "q": ("pad_w", 0),
     "u": ("conv_stride_h", 1),
@@ -48,9 +47,15 @@ _CONV_FLAGS = {  # the long name, and MIOpen's default
 _LONG_NAMES = {"batch": "batchsize", "filter_h": "fil_h", "filter_w": "fil_w", "groups": "group_count"} | {
     name: name for name in ("in_h", "in_w", "in_channels", "out_channels", "pad_h", "pad_w")
 }
+# Our columns for each tool's flag, the one that counts first.
+_OURS_OF_CONVS = {name: [column] for column, name in _LONG_NAMES.items()} | {"in_layout": ["layout"]}
+_OURS_OF_CONVS |= {f"conv_stride_{axis}": [f"stride_{axis}", "stride"] for axis in "hw"}
+_OURS_OF_CONVS |= {f"dilation_{axis}": [f"dilation_{axis}", "dilation"] for axis in "hw"}
+_OURS_OF_GEMMS = {"t": "dtype", "out_datatype": "out_dtype", "g": "batch", "transA": "trans_a", "transB": "trans_b"}
+_OURS_OF_GEMMS |= {size: size for size in "mnk"}
 _DIRECTION_BITS = dict(zip(DIRECTIONS, (1, 2, 4)))
 _TRANSPOSED_DIRECTIONS = dict(zip(DIRECTIONS, (BACKWARD_DATA, FORWARD, BACKWARD_WEIGHTS)))
-_DRIVER = re.compile(r"MIOpenDriver\s+(\w+)\s+-")
+_DRIVER = re.compile(r"MIOpenDriver(?:\.exe)?\"?\s+(\w+)\s+-")
 _CONV = re.compile(r"(?:^|\s)(conv\w*)\s+(--?[a-zA-Z_].*)")
 _GEMM = re.compile(r"\s*-[a-zA-Z]\w*\s")
 
@@ -59,42 +64,62 @@ def is_command_line(line: str) -> bool:
     return bool(_CONV.search(line) or _GEMM.match(line))
 
 
-def read_list(source: Source, device: Device | None) -> Iterator[Shape]:
+def read_list(log: Log) -> Iterator[Shape]:
     """Of a file with nothing but command lines below its title, which is what comes before the first flag."""
-    lines = list(dropwhile(lambda at: at[0] < HEADER_SEARCH_LINES and not read_flags(at[1]), written_lines(source)))
+    top = log.source.text[:100_000].split("\n")[:HEADER_SEARCH_LINES]
+    lines = log.lines if any(map(is_command_line, top)) or all(line.startswith("#") for line in top) else []
+    lines = list(dropwhile(lambda at: at[0] < HEADER_SEARCH_LINES and not read_flags(at[1]), lines))
     for number, line in lines if lines and is_command_line(lines[0][1]) else ():
-        with entry(source, number, None):
-            yield from (Shape(number, problem, line) for problem in parse_problems(line, device))
+        yield from _shapes(log, number, line)
 
 
-def read_miopen_log(source: Source, device: Device | None, skipped: Counter[str]) -> Iterator[Shape]:
+def read_miopen_log(log: Log) -> Iterator[Shape]:
     """The program's own output is passed over."""
-    for number, line in written_lines(source) if _DRIVER.search(source.text) else ():
+    for number, line in log.lines_if_it_has("MIOpenDriver"):
         if is_command_line(line):
-            with entry(source, number, skipped):
-                yield from (Shape(number, problem, line) for problem in parse_problems(line, device))
+            yield from _shapes(log, number, line)
         elif driver := _DRIVER.search(line):
-            skipped[f"{driver[1]} is no conv"] += 1
+            with log.entry(number):
+                raise Unsupported(f"{driver[1]} is no conv")
 
 
-def parse_problems(line: str, device: Device | None) -> list[Problem]:
-    """A GEMM, or a conv in each direction of the mask `-F`, where 0 stands for all."""
+def _shapes(log: Log, number: int, line: str) -> Iterator[Shape]:
+    with log.entry(number):
+        yield from (Shape(number, problem, line) for problem in parse_problems(line, log.device, log.source.default))
+
+
+def parse_problems(line: str, device: Device | None, default: Callable[[str], Any] = lambda _: None) -> list[Problem]:
+    """A GEMM, or a conv in each direction of the mask `-F`, where 0 stands for all.
+
+    `default` gives the value of one of our columns, for a flag that is left out.
+    """
     if not (conv := _CONV.search(line)):
         flags = read_flags(line)
+        for flag, column in _OURS_OF_GEMMS.items():
+            if flag not in flags and default(column) is not None:
+                flags[flag] = str(default(column))
         if missing := [name for name in "tmnk" if name not in flags]:
             raise InputError(f"not a conv command line, and not a GEMM: it has no -{missing[0]}")
         return [make_gemm(flags, device)]
     if (kind := conv[1].partition("_")[0]) not in _CONV_TYPES:
         raise Unsupported(f"{conv[1]} is not one of {', '.join(_CONV_TYPES)}")
     flags, dtype = read_flags(conv[2]), element_type(_CONV_TYPES[kind], device)
-    values = {name: flags.get(short, flags.get(name, default)) for short, (name, default) in _CONV_FLAGS.items()}
+    values: dict[str, Any] = {}
+    for short, (name, usual) in _CONV_FLAGS.items():
+        given = chain([flags.get(short), flags.get(name)], map(default, _OURS_OF_CONVS.get(name, ())), [usual])
+        if (value := next((one for one in given if one is not None), None)) is None:
+            raise Unsupported(f"it states no -{short}")
+        values[name] = value
+    if not {"F", "forw"} & flags.keys() and default("direction"):
+        return [conv_of(dtype, values, direction_named(default("direction")))]
     if (mask := integer("-F", values["forw"])) not in range(8):
         raise InputError(f"-F is {mask}: it is 0, or a sum of 1 (forward), 2 (backward data) and 4 (backward weights)")
     return [conv_of(dtype, values, direction) for direction, bit in _DIRECTION_BITS.items() if (mask or 7) & bit]
 
 
 def read_flags(text: str) -> dict[str, str]:
-    return dict(re.findall(r"(?:^|\s)--?([a-zA-Z_]\w*)(?:[\s=]+(?!--?[a-zA-Z_])(\S+))?", text))
+    flags = re.findall(r"(?:^|\s)--?([a-zA-Z_]\w*)(?:[\s=]+(?!--?[a-zA-Z_])(\S+))?", text)
+    return {name: value.strip("\"'`") for name, value in flags}
 
 
 def element_type(name: str, device: Device | None) -> str:
@@ -129,7 +154,7 @@ def make_gemm(flags: dict[str, str], device: Device | None) -> Gemm:
 def conv_of(dtype: str, given: Mapping[str, object], direction: str) -> Conv2d:
     """From MIOpenDriver's long flag names."""
     values = {**dict(_CONV_FLAGS.values()), **given}
-    size = {name: integer(name, values[name]) for name, default in _CONV_FLAGS.values() if isinstance(default, int)}
+    size = {name: integer(name, values[name]) for name, default in _CONV_FLAGS.values() if not isinstance(default, str)}
     if size["spatial_dim"] != 2 or values["pad_mode"] != "default":
         raise Unsupported("only 2-D convs with explicit padding are supported")
     if values["mode"] == "trans":

@@ -1,14 +1,14 @@
-"""The AUTOTUNE blocks that `torch.compile` prints under max-autotune: each GEMM, and its fastest choices."""
+"""The AUTOTUNE blocks that `torch.compile` prints under max-autotune: each problem, and its fastest choices."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf, nan
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import dtypes
+from ..columns import AXIS_COLUMNS, with_axes_joined
 from ..config import Config
 from ..data.dataset import Dataset, DatasetBuilder, Metadata, Notes
 from ..data.source import Source
@@ -17,8 +17,8 @@ from ..errors import InputError
 from ..families.inductor import Inductor
 from ..family import Candidates
 from ..files import PathLike, read_each
-from ..problem import Gemm
-from .logs import Shape, Unsupported, entry, skipped_note, written_lines
+from ..problem import PER_AXIS, Conv2d, Gemm, Problem
+from .logs import Log, Shape, Unsupported
 from .triton.meta import Names, from_meta
 
 _TITLE = re.compile(r"AUTOTUNE ([\w.]+)\((.*)")
@@ -45,21 +45,28 @@ class Choice(NamedTuple):
 
 class Block(NamedTuple):
     line: int
-    problem: Gemm
+    problem: Problem
     choices: list[Choice]
 
 
-def read_autotune_log(source: Source, device: Device | None, skipped: Counter[str]) -> Iterator[Shape]:
-    return (Shape(block.line, block.problem) for block in _blocks(source, skipped))
+def read_autotune_log(log: Log) -> Iterator[Shape]:
+    return (Shape(block.line, block.problem) for block in _blocks(log, with_convs=True))
 
 
-def import_inductor_log(paths: Sequence[PathLike], device: Device) -> Dataset:
-    builder, skipped = DatasetBuilder(), Counter[str]()
+def import_inductor_log(
+    paths: Sequence[PathLike], device: Device, defaults: Mapping[str, Any] | None = None
+) -> Dataset:
+    """`defaults` are the dtype and the layout, for a log that does not state them."""
+    builder = DatasetBuilder()
 
     def read(path: Path) -> list[Block]:
-        if not (blocks := list(_blocks(source := Source(path), skipped))):
-            raise InputError(f"{path} has no AUTOTUNE block of a GEMM{''.join(f'; {why}' for why in skipped)}")
+        source = Source(path, defaults)
+        if not (blocks := list(_blocks(Log(source, device), with_convs=False))):
+            raise InputError("; skipped ".join([f"{path} has no AUTOTUNE block of a GEMM", *source.why_skipped()]))
         kept = _off_the_launch_floor(source, blocks, device)
+        if others := sum(not (_config(choice) or _is_aten(choice)) for block in kept for choice in block.choices):
+            source.note(f"skipped {others:,} choices that are neither ATen nor one of the two templates")
+        source.note_unused_defaults()
         source.log_notes()
         return kept
 
@@ -70,9 +77,6 @@ def import_inductor_log(paths: Sequence[PathLike], device: Device) -> Dataset:
                 if config := _config(choice):
                     notes = Notes(vendor_time_us=min(aten_us, default=nan))
                     builder.add(device, block.problem, config, choice.time_us, notes)
-                elif not _is_aten(choice):
-                    skipped["the choice is neither ATen nor one of the two templates"] += 1
-    skipped_note(skipped)
     return builder.build(Metadata(Inductor.name, tuner_chose=True), paths)
 
 
@@ -117,44 +121,103 @@ def _estimated_us(block: Block, device: Device) -> float:
     return family.estimated_us(block.problem, device, candidates).min(initial=inf)
 
 
-def _blocks(source: Source, skipped: Counter[str]) -> Iterator[Block]:
+def _blocks(log: Log, with_convs: bool) -> Iterator[Block]:
     titled: list[tuple[int, re.Match[str], list[str]]] = []
-    for number, line in written_lines(source) if "AUTOTUNE " in source.text else ():
+    for number, line in log.lines_if_it_has("AUTOTUNE "):
         if title := _TITLE.search(line):
             titled.append((number, title, []))
         elif titled:
             titled[-1][2].append(line)
     for number, title, lines in titled:
-        with entry(source, number, skipped):
+        with log.entry(number):
             found = filter(None, map(_CHOICE.search, lines))
             choices = [Choice(choice[1], 1000 * float(choice[2]), choice[3]) for choice in found]
-            yield Block(number, _problem(title[1], title[2], "\n".join(lines), choices), choices)
+            op, is_conv = title[1], with_convs and title[1] == "convolution"
+            if (first := 0 if is_conv else _FIRST_OPERAND.get(op.lstrip("_"))) is None:
+                raise Unsupported(f"{op} is not supported")
+            try:
+                operands = _operands(log, title[2], "\n".join(lines), first, choices)
+                problem = _conv(log.source, operands, choices) if is_conv else _gemm(log.source, operands)
+            except InputError:
+                raise
+            except (ValueError, IndexError):
+                raise InputError(f"cannot read the sizes and strides of {op}({title[2]}") from None
+            yield Block(number, problem, choices)
 
 
-def _problem(op: str, sizes: str, body: str, choices: Sequence[Choice]) -> Gemm:
+class Operands(NamedTuple):
+    sizes: list[list[int]]
+    strides: list[str]  # empty in the logs of an old PyTorch
+    dtype: str
+
+
+def _operands(log: Log, title: str, body: str, first: int, choices: Sequence[Choice]) -> Operands:
     """`body` runs up to the next title, so it also has what PyTorch says of the next op."""
-    if (first := _FIRST_OPERAND.get(op.lstrip("_"))) is None:
-        raise Unsupported(f"{op} is not supported")
     strides, types = (re.search(rf"\b{label}: (.*)", body) for label in ("strides", "dtypes"))
-    if not (strides and types):
-        raise InputError("no strides and dtypes follow AUTOTUNE: the log is cut off, or its PyTorch is too old")
-    operands = slice(first, first + 2)
-    try:
-        a, b = (list(map(int, size.split("x"))) for size in sizes.partition(")")[0].split(",")[operands])
-        trans_a, trans_b = map(_is_transposed, re.findall(r"\[(.*?)\]", strides[1])[operands])
-        dtype, (*batch, m, k), n = types[1].split(",")[first].strip(), a, b[-1]
-    except (ValueError, IndexError):
-        raise InputError(f"cannot read the sizes and strides of {op}({sizes}") from None
+    if (dtype := types[1].split(",")[first].strip() if types else log.source.default("dtype")) is None:
+        raise InputError("no dtypes follow AUTOTUNE: for an old PyTorch's log, pass --dtype and the layout's flags")
     if not dtypes.is_dtype(dtype):
         raise Unsupported(f"the type {dtype} is not supported")
     if dtypes.canonical(dtype) == "f32" and any(_TF32.search(choice.settings) for choice in choices):
         dtype = "tf32"
-    return Gemm(m, n, k, dtype=dtype, batch=batch[0] if batch else 1, trans_a=trans_a, trans_b=trans_b)
+    if not strides:
+        log.source.note("where no strides follow AUTOTUNE, the layout is that of the flags, or else the default")
+    sizes = [list(map(int, size.split("x"))) for size in title.partition(")")[0].split(",")[first : first + 2]]
+    of_both = re.findall(r"\[(.*?)\]", strides[1])[first : first + 2] if strides else []
+    return Operands(sizes, of_both, dtypes.meant_on(dtype, log.device))
+
+
+def _gemm(source: Source, operands: Operands) -> Gemm:
+    (*batch, m, k), (*_, n) = operands.sizes
+    trans_a, trans_b = (
+        map(_is_transposed, operands.strides)
+        if operands.strides
+        else (source.default(name, False) for name in ("trans_a", "trans_b"))
+    )
+    how = {"trans_a": trans_a, "trans_b": trans_b, "out_dtype": source.default("out_dtype", "")}
+    return Gemm(m, n, k, dtype=operands.dtype, batch=batch[0] if batch else 1, **how)
+
+
+def _conv(source: Source, operands: Operands, choices: Sequence[Choice]) -> Conv2d:
+    """Only the settings of a Triton choice state the stride and the padding."""
+    if any(len(sizes) != 4 for sizes in operands.sizes):
+        raise Unsupported("only 2-D convs are supported")
+    (batch, channels, height, width), (filters, of_a_group, filter_h, filter_w) = operands.sizes
+    stated = {name: int(value) for one in choices for name, value in re.findall(r"(\w+)=(\d+)\b", one.settings)}
+    if "STRIDE_H" in stated:
+        how: dict[str, Any] = {
+            name: tuple(stated.get(f"{name.upper()}_{axis}", 1) for axis in "HW") for name in PER_AXIS
+        }
+        how |= {"pad_h": stated.get("PADDING_H"), "pad_w": stated.get("PADDING_W")}
+    elif source.defaults.keys() & {"stride", "stride_h"}:
+        names = (*PER_AXIS, *AXIS_COLUMNS, "pad_h", "pad_w")
+        how = with_axes_joined({name: source.default(name) for name in names if name in source.defaults})
+    else:
+        raise Unsupported("no Triton choice states the conv's stride and padding: pass --stride, --pad-h and --pad-w")
+    if operands.strides:
+        *_, of_channels, _, of_columns = _strides(operands.strides[0])
+        layout = "nhwc" if of_channels == "1" or of_columns != "1" else "nchw"
+    else:
+        layout = source.default("layout", "nhwc")
+    sizes: dict[str, Any] = {
+        "in_h": height,
+        "in_w": width,
+        "in_channels": channels,
+        "filter_h": filter_h,
+        "filter_w": filter_w,
+    }
+    groups = channels // max(of_a_group, 1)
+    return Conv2d(batch=batch, out_channels=filters, groups=groups, layout=layout, dtype=operands.dtype, **sizes, **how)
+
+
+def _strides(text: str) -> list[str]:
+    """Under dynamic shapes a stride may be a formula such as Max(1, s0)."""
+    return [stride.strip() for stride in re.sub(r"\(.*?\)", "", text).split(",")]
 
 
 def _is_transposed(strides: str) -> bool:
-    """A stride may be 0 where the size is 1, and under dynamic shapes it may be a formula such as Max(1, s0)."""
-    *_, of_rows, of_columns = (stride.strip() for stride in re.sub(r"\(.*?\)", "", strides).split(","))
+    """A stride may be 0 where the size is 1."""
+    *_, of_rows, of_columns = _strides(strides)
     return of_rows in ("0", "1") and of_columns not in ("0", "1")
 
 

@@ -4,15 +4,18 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from ..data.source import Source
+from ..device import Device
 from ..errors import InputError
 from ..problem import Problem
+from .wrapping import whole_lines
 
 
 class Unsupported(InputError):
-    """A well-formed problem of a kind that we have no word for."""
+    """A well-formed problem of a kind that we have no word for, or one whose sizes are not stated."""
 
 
 class Shape(NamedTuple):
@@ -21,23 +24,33 @@ class Shape(NamedTuple):
     command_line: str = ""  # if it was written as rocMLIR or MIOpen writes one
 
 
-@contextmanager
-def entry(source: Source, line: int, skipped: Counter[str] | None) -> Iterator[None]:
-    """Around the reading of one entry. A bad one is an error with its line; an unsupported one may be counted."""
-    if line == len(source.lines):  # programs end their lines
-        source.note(f"line {line} has no line end: was the file cut off?")
-    try:
-        yield
-    except InputError as error:
-        if skipped is None or not isinstance(error, Unsupported):
-            raise source.error(line, error) from None
-        skipped[str(error)] += 1
+class Log:
+    """`device` says which kind of fp8 is meant, where a tool leaves that open."""
 
+    def __init__(self, source: Source, device: Device | None) -> None:
+        self.source, self.device = source, device
+        self.entries: set[int] = set()  # the lines that some reader took for its own
 
-def written_lines(source: Source) -> Iterator[tuple[int, str]]:
-    """Numbered lines, less the empty ones and comments."""
-    lines = enumerate(map(str.strip, source.lines), 1)
-    return ((number, line) for number, line in lines if line and not line.startswith("#"))
+    @cached_property
+    def lines(self) -> list[tuple[int, str]]:
+        return list(whole_lines(self.source))
+
+    def lines_if_it_has(self, *marks: str) -> list[tuple[int, str]]:
+        """Most files have nothing for most readers, and this finds out quickly."""
+        return self.lines if any(mark in self.source.text for mark in marks) else []
+
+    @contextmanager
+    def entry(self, line: int) -> Iterator[None]:
+        """Around the reading of one entry. A bad one is an error with its line, and an unsupported one is counted."""
+        self.entries.add(line)
+        if line == len(self.source.lines):  # programs end their lines
+            self.source.note(f"line {line} has no line end: was the file cut off?")
+        try:
+            yield
+        except Unsupported as error:
+            self.source.skipped[str(error)].append(line)
+        except InputError as error:
+            raise self.source.error(line, error) from None
 
 
 def skipped_note(reasons: Counter[str]) -> None:

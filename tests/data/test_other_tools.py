@@ -34,7 +34,6 @@ SAMPLES = {
         "",
     ),
     "hipblaslt-results.txt": ([LINEAR, Gemm(512, 128, 256, batch=24)], ""),
-    "rocblas-results.txt": ([Gemm(1536, 4096, 512, dtype="f32", trans_a=True)], "records no types"),
     "tunableop.csv": ([BF16_LINEAR, WIDER, Gemm(512, 128, 256, dtype="f32", batch=24)], ""),
     "inductor.log": (
         [
@@ -48,8 +47,6 @@ SAMPLES = {
     "total.csv": ([Gemm(48, 1536, 4096), Gemm(48, 2560, 4096)], "summary, for its 'Total': line 4"),
     "comments.csv": ([Gemm(48, 1536, 4096), Gemm(512, 1536, 4096)], "comment, for its #: line 3"),
     "joined.csv": ([Gemm(48, 1536, 4096, dtype="f16"), Gemm(512, 2560, 4096, dtype="f16")], ""),
-    "blanks.csv": ([LINEAR, Gemm(512, 1536, 4096)], "trans_b, dtype is blank: line 3"),
-    "cut-off.csv": ([LINEAR, Gemm(512, 1536, 40)], "line 3 has too few cells and no line end"),
     "shapes.json": ([Gemm(48, 1536, 4096)], ""),
 }
 TIMES = "m,n,k,block_m,block_n,block_k,num_warps,num_stages"
@@ -108,8 +105,8 @@ def test_standard_input_and_pipes(name, monkeypatch):
         ),
         ("step 1\nhipblaslt-bench -m 1 -n 2 -k 3 -r s --compute_type xf32_r", [Gemm(2, 1, 3, dtype="tf32")]),
         (
-            "rocblas-bench -f axpy -n 9\nrocblas-bench -f gemm -r d\nrocblas-bench -f gemm # -m 1",
-            [Gemm(128, 128, 128, dtype="f32")],
+            "rocblas-bench -f axpy -n 9\nrocblas-bench -f gemm -r d\nrocblas-bench -m 1 -n 2 -k 3 # -m 4",
+            [Gemm(2, 1, 3, dtype="f32")],
         ),
         ("GemmTunableOp_Half_TN,tn_1536_48_4096_ld_4096_4096_1536", [LINEAR]),
         (
@@ -146,12 +143,12 @@ def test_other_spellings(file, text, problems):
         ("m,n,k,q_dtype_w\n1,2,3,int4", "unknown dtype.*in the column q_dtype_w"),
         ("transA,transB,M,N,K\nN,N,0,2,3", "n must be from 1.*in the column M"),
         (f"{','.join(CONV)},op\n16,56,56,64,128,3,3,wgrad", "column op is not known"),
-        (f"{','.join(CONV)},S\n16,56,56,64,128,3,3,2", "filter_w is 3 and S is 2"),
+        (f"{','.join(CONV)},S,R\n16,56,56,64,128,3,3,2,3", "filter_w is 3 and S is 2"),
         (f"{','.join(CONV)},pad_top\n16,56,56,64,128,3,3,2", "column pad_top is not known"),
         ("hipblaslt-bench -m 1 -n 2 -k 3 -m 4 -n 5 -k 6", "grouped GEMMs"),
-        ("hipblaslt-bench --a_type f8_r --b_type f16_r", "two types"),
+        ("hipblaslt-bench -m 1 -n 2 -k 3 --a_type f8_r --b_type f16_r", "two types"),
         ("title\nGemmTunableOp_Half_TN,tn_1536_4", "line 2: expected an op and its sizes"),
-        ("AUTOTUNE mm(1x8, 8x4)\n  mm 0.0100 ms 100.0%", "line 1: no strides"),
+        ("AUTOTUNE mm(1x8, 8x4)\n  mm 0.0100 ms 100.0%", "line 1: no dtypes.*--dtype"),
     ],
 )
 def test_what_could_be_misread_is_refused_by_name(file, text, message):
@@ -207,7 +204,7 @@ def test_a_failure_may_hold_a_number(file, cell):
         "tensor(14.2)",
         "np.float64(14.2)",
         "~14.2",
-        "14.2 ms",
+        "14.2 kg",
         "14.2 (best out of 5)",
         "best out of 5: 14.2",
         "14.2 (error 0.1)",
@@ -230,7 +227,7 @@ def test_booleans_are_knobs_and_row_numbers_are_not(file, counter):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (f"{TIMES},time_us\n{ROW},12ms", "time_us is '12ms'"),
+        (f"{TIMES},time_us\n{ROW},12 TFLOPS", "time_us is '12 TFLOPS'"),
         (f"{TIMES},time\n{ROW},12", "needs its unit"),
         (f"{TIMES},mean_us,median_us\n{ROW},12,13", "mean_us and median_us are all times"),
         (f"{TIMES},us,bias\n{ROW},12,True\n{ROW},11,False", "line 3: .*only in bias"),

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -69,6 +70,23 @@ def test_a_file_over_the_limit_is_refused_unread(tmp_path):
         file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="1 GiB"):
         read_shapes(tmp_path / "huge.csv")
+
+
+@pytest.mark.parametrize("row", ["16,768,4096\n", '{"m": 1, "n": 2, "k": 3}\n', "rocblas-bench -m 1 -n 2 -k 3\n"])
+def test_too_many_shapes_are_refused_unparsed(tmp_path, monkeypatch, row):
+    for parser in ("pandas.read_csv", "pandas.read_json", "predictor.formats.logs.whole_lines"):
+        monkeypatch.setattr(parser, None)
+    with pytest.raises(InputError, match="over the limit of 1,000,000 rows"):
+        read_shapes(written(tmp_path, "m,n,k\n" * (row[0] == "1") + row * 2_100_000))
+
+
+def test_a_small_file_takes_little_memory(tmp_path):
+    path = written(tmp_path, CLEAN)
+    tracemalloc.start()
+    read_shapes(path)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 2**24
 
 
 def test_csv_and_json_output(cli, tmp_path):

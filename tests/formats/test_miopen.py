@@ -57,6 +57,13 @@ def test_a_text_database(cli, tmp_path):
     assert "is a find-db" in cli(IMPORT, path.rename(path.with_name("gfx942130.HIP.fdb.txt")), tmp_path / "b", status=2)
 
 
+def test_a_tf32_entry_is_counted_and_costs_no_other(cli, tmp_path):
+    tf32 = text_database().splitlines()[0].replace("FP16xF=", "FP32xFxTF32=")
+    (tmp_path / "gfx942130.db.txt").write_text(f"{tf32}\n{text_database()}")
+    cli(IMPORT, tmp_path / "gfx942130.db.txt", tmp_path / "out.parquet")
+    assert "3 problems" in cli.stderr and "skipped 1 entries: a key that ends in TF32" in cli.stderr
+
+
 def test_an_sqlite_database(cli, tmp_path):
     path = tmp_path / "gfx942130.db"
     with closing(sqlite3.connect(path)) as database:

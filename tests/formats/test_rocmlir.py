@@ -134,13 +134,13 @@ def test_a_miopen_log_reads_whole(cli, tmp_path):
         f"{prefix} {CONV}",
         "epoch 1: loss 2.3",
         f"{prefix} {CONV.replace('-F 1', '-F 4').replace('-v 1', '-v 2')}",
-        f"{prefix} conv --spatial_dim 3 -F 1",
+        f"{prefix} {CONV} --spatial_dim 3",
     ]
     (tmp_path / "train.log").write_text("\n".join(lines))
     assert read_shapes(tmp_path / "train.log") == [LAYER, replace(LAYER, direction="wrw", stride=(1, 2))]
     cli("predict --device mi300x --kernel rocmlir --shapes {}", tmp_path / "train.log")
-    assert "skipped 1 entries: bnormfp16 is no conv" in cli.stderr
-    assert "skipped 1 entries: only 2-D convs" in cli.stderr
+    assert "skipped line 2: bnormfp16 is no conv" in cli.stderr
+    assert "skipped line 6: only 2-D convs" in cli.stderr
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...config import Config
+from ...data.cells import boolean, integer
 from ...data.dataset import Dataset, DatasetBuilder, Metadata, Notes
 from ...data.source import Source
-from ...data.table import boolean, integer, read_table
+from ...data.table import read_table
 from ...device import Device
 from ...errors import InputError
 from ...files import PathLike, read_each

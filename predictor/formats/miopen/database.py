@@ -3,7 +3,7 @@
 import re
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,8 @@ def _read(path: Path, device: Device, skipped: Counter[str]) -> list[tuple[Conv2
     winners = []
     for place, key, solver, values in (_text_records if ".txt" in path.suffixes else _sqlite_records)(path):
         try:
+            if key.get("suffix"):
+                raise Unsupported(f"a key that ends in {key['suffix']} is not supported")
             winners.append((conv_of_key(key, _DIRECTIONS[solver]), parse_solution(values)))
         except Unsupported as error:
             skipped[str(error)] += 1
@@ -64,11 +66,12 @@ def _text_records(path: Path) -> Iterator[Record]:
     """A line is KEY=Solver:values;Solver:values, and other solvers' values can hold colons."""
     for number, line in enumerate(read_bytes(path).decode("utf-8-sig", "replace").splitlines(), 1):
         key, _, entries = line.strip().partition("=")
-        if key and (key.count("x") + 1 != len(KEY_FIELDS) or not entries):
+        fields = key.split("x", len(KEY_FIELDS))
+        if key and (len(fields) < len(KEY_FIELDS) or not entries):
             raise InputError(f"{path}, line {number}: expected {len(KEY_FIELDS)} fields joined by x, = and the solvers")
         for solver, _, values in (entry.partition(":") for entry in entries.split(";")):
             if solver in _DIRECTIONS:
-                yield f"line {number}", dict(zip(KEY_FIELDS, key.split("x"))), solver, values
+                yield f"line {number}", dict(zip((*KEY_FIELDS, "suffix"), fields)), solver, values
 
 
 def _sqlite_records(path: Path) -> list[Record]:
@@ -83,9 +86,9 @@ def _sqlite_records(path: Path) -> list[Record]:
     return [(f"config {row['id']}", row, row["solver"], row["params"]) for row in rows]
 
 
-def user_database(
-    convs: Iterable[Conv2d], winners: dict[Conv2d, Solution], device: Device, model: ModelLike | None, where: str | None
-) -> str:
+def solution_chooser(
+    winners: dict[Conv2d, Solution], device: Device, model: ModelLike | None, where: str | None
+) -> Callable[[Conv2d], Solution]:
     """A kernel's values hold its index in one build of MIOpen, so they are taken from that build's `winners`."""
     wins: dict[tuple[str, str, bool, Config], Counter[Solution]] = defaultdict(Counter)
     for conv, solution in winners.items():
@@ -99,8 +102,11 @@ def user_database(
                     return solution
         raise InputError(f"no kernel in the perf-db has one of the model's configs and accepts {conv}")
 
+    return choose
+
+
+def user_database(solutions: Mapping[Conv2d, Solution]) -> str:
     entries: dict[str, str] = {}
-    for conv in convs:
-        solution = choose(conv)
+    for conv, solution in solutions.items():
         entries.setdefault(key_of(conv), f"{SOLVERS[conv.direction]}:{solution.text}")
     return "".join(f"{key}={entry}\n" for key, entry in entries.items())

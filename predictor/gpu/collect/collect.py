@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from ...data.dataset import Metadata
 from ...data.journal import Entry
 from ...data.recording import Recorder
+from ...device import Device
 from ...errors import InputError
-from ...families.tma import Tma, obstacle
+from ...families import LAUNCHABLE
+from ...family import Family
 from ...files import PathLike
 from ...model.model import Model
 from ...problem import Problem
@@ -37,12 +39,7 @@ def collect(
     done = {(sweep.device, sweep.problem) for sweep in earlier.sweeps} if earlier else set()
     if len({problem.op for problem in [*problems, *(problem for _, problem in done)]}) > 1:
         raise InputError(f"{out} cannot hold both GEMMs and convs")
-    wanted = list(dict.fromkeys(problems))
-    if kernel == Tma.name:  # so that one list of shapes serves both kernels
-        obstacles = Counter(filter(None, map(obstacle, wanted)))
-        for reason, count in obstacles.items():
-            log.warning("%d problems are left out, which the %s kernel cannot run: %s", count, kernel, reason)
-        wanted = [problem for problem in wanted if not obstacle(problem)]
+    wanted = _runnable(problems, LAUNCHABLE[kernel], runner.device)
     todo = [problem for problem in wanted if (runner.device, problem) not in done]
     jobs = [plan(problem, runner.device, kernel, shortlist, model) for problem in todo]
     finished = timings = failed = 0
@@ -66,3 +63,19 @@ def collect(
         len(wanted) - len(todo),
         len(todo) - finished,
     )
+
+
+def _runnable(problems: Sequence[Problem], family: Family, device: Device) -> list[Problem]:
+    """So that one list of shapes serves every kernel and GPU."""
+    runnable, obstacles = [], Counter[str]()
+    for problem in dict.fromkeys(family.as_run(problem, device) for problem in problems):
+        try:
+            family.require(problem, device)
+            runnable.append(problem)
+        except InputError as error:
+            obstacles[str(error)] += 1
+    if obstacles and not runnable:
+        raise InputError(obstacles.most_common(1)[0][0])
+    for reason, count in obstacles.items():
+        log.warning("%d problems are left out: %s", count, reason)
+    return runnable
