@@ -22,7 +22,7 @@ from predictor.family import get_family
 from predictor.gpu.kernels.cross_compile import usage
 from predictor.problem import Problem
 
-ARCHS = ("gfx942", "gfx950", "gfx1201", "gfx1250")
+ARCHS = ("gfx908", "gfx942", "gfx950", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1201", "gfx1250")
 KERNEL = get_family("triton")
 SIDES = (1, 4, 8, 16, 32, 64, 128, 256, 512)
 CONFIGS = [Config(*values) for values in product(SIDES, SIDES, SIDES[2:-1], (1, 2, 4, 8, 16), (1, 2, 3, 4, 6))]
@@ -32,6 +32,7 @@ def random_problem(random: Random, device: Device) -> Problem:
     (problem,) = mix(random.choice(["gemm"] * 4 + ["conv2d", "conv2d", "gemm-unaligned"]), 1, random.getrandbits(32))
     if isinstance(problem, Gemm):
         fp8 = "fp8_e4m3fnuz" if device.fp8_is_fnuz else "fp8_e4m3"
+        fp8 = fp8 if "fp8" in device.mma else "i8"
         dtype = random.choice(["bf16", "bf16", "f16", "f16", fp8, "f32" if "f32" in device.mma else "f16"])
         return replace(problem, dtype=dtype, out_dtype="", trans_a=random.random() < 0.2, trans_b=random.random() < 0.6)
     return problem

@@ -24,7 +24,7 @@ from predictor.family import get_family
 from predictor.gpu.kernels.cross_compile import compiled_for
 from predictor.problem import Problem
 
-ARCHS = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
+ARCHS = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121")
 KERNEL = get_family("triton")
 SIDES = (16, 32, 64, 64, 128, 128, 256)
 

@@ -15,7 +15,7 @@ from predictor import Config, Conv2d, Gemm, check, get_device
 from predictor.families.tma import Tma
 from predictor.problem import Problem
 
-ARCHS = ("sm_90", "sm_100", "sm_120")
+ARCHS = ("sm_90", "sm_100", "sm_103", "sm_120", "sm_121")
 KERNEL = Tma()
 SIDES = (16, 32, 64, 64, 128, 128, 256)
 

@@ -17,6 +17,10 @@ from .problem import whole_number
 NARROW_INSTRUCTION_RATE = 0.6  # of the peak, for a tile too small for the instruction that spans warps
 # For an arch that does not state them.
 _ASSUMED = {"clock_ghz": 1.75, "l2_bytes_per_clock": 26.1, "mma_rows": 16}
+_FILLERS = (
+    "nvidia|geforce|tesla|amd|instinct|radeon|graphics|accelerator|blackwell|workstation|generation|edition"
+    r"|(?<=mi3\d\d)oam$|(?<=mi3\d\dx)(oam|vf|hf)$"
+)
 _AMD_INSTRUCTIONS = {
     r"gfx9(08|0a|[45]\d)": "MFMA",
     r"gfx11[05]\d": "WMMAR3",
@@ -86,6 +90,10 @@ class Device:
         """Where the wide matrix instruction keeps its sums, after Hopper."""
         return self.mma_rows > 16 and self.arch != "sm_90"
 
+    def has_wide_instruction_for(self, dtype: str) -> bool:
+        """One that several warps run together. IEEE float32 has no matrix instruction at all."""
+        return self.mma_rows > 16 and dtype != "f32" and (dtype, self.arch) != ("i8", "sm_103")
+
     def instructions(self, dtype: str) -> Sequence[Sequence[int]]:
         if dtypes.family(dtype) == "fp8" and dtype.endswith("fnuz") != self.fp8_is_fnuz:
             return ()
@@ -109,7 +117,7 @@ def has_wide_instruction(arch: str) -> bool:
 
 def arch_distance(one: str, other: str) -> tuple[bool, bool, int]:
     """Between archs of one vendor, for sorting. The kind of matrix instruction matters more than the generation."""
-    numbers = [int(re.sub(r"\D", "", arch.replace("gfx90a", "909")) or 0) for arch in (one, other)]
+    numbers = [int(re.sub(r"\D", "", arch.replace("gfx90a", "910")) or 0) for arch in (one, other)]
     kinds = [_catalog()["arch"].get(arch) for arch in (one, other)]
     is_unlike = all(kinds) and any(kinds[0].get(fact) != kinds[1].get(fact) for fact in ("subgroup_size", "mma_rows"))
     return one != other, is_unlike, abs(numbers[0] - numbers[1])
@@ -117,24 +125,63 @@ def arch_distance(one: str, other: str) -> tuple[bool, bool, int]:
 
 @cache
 def _catalog() -> dict[str, Any]:
-    return read_toml(Path(__file__).with_name("devices.toml"))
+    catalog = read_toml(Path(__file__).with_name("devices.toml"))
+
+    def whole(arch: str) -> dict[str, Any]:
+        facts = dict(catalog["arch"][arch])
+        return (whole(facts.pop("like")) if "like" in facts else {}) | facts
+
+    return catalog | {"arch": {arch: whole(arch) for arch in catalog["arch"]}}
 
 
 def _squeeze(name: str) -> str:
-    # ROCm appends target features to the arch: gfx942:sramecc+:xnack-
-    return re.sub(r"nvidia|geforce|amd|instinct|radeon|\(tm\)|[^a-z0-9]", "", name.lower().partition(":")[0])
+    """A name without what drivers put around it, as in `GPU 0: NVIDIA L4 (UUID: ...)` or `gfx942:sramecc+:xnack-`."""
+    product = re.sub(r"^gpu \d+:|\(uuid.*|.* w/ |amdgcn-amd-amdhsa--", "", name.strip().lower()).partition(":")[0]
+    return re.sub(_FILLERS, "", re.sub(r"\(tm\)|\(r\)|[^a-z0-9]", "", product))
+
+
+@cache
+def _names() -> dict[str, str]:
+    """The product or the arch for each squeezed name."""
+    products = _catalog()["device"]
+    names = {_squeeze(name): one for one in products for name in (one, *products[one].get("aliases", []))}
+    return names | {_squeeze(arch) + variant: arch for arch in _catalog()["arch"] for variant in ("", "a", "f")}
 
 
 @lru_cache(maxsize=256)
 def named_device(name: str) -> Device:
-    products, archs = _catalog()["device"], _catalog()["arch"]
-    for product, facts in products.items():
-        if _squeeze(name) in map(_squeeze, [product, *facts.get("aliases", [])]):
-            return _build({"name": product} | {key: facts[key] for key in facts if key != "aliases"})
-    for arch, facts in archs.items():
-        if _squeeze(name) in (_squeeze(arch), _squeeze(arch) + "a"):
-            return replace(named_device(facts["example"]), bare_arch=True)
-    raise InputError(f"{unknown('device', name, [*products, *archs])}; or describe it in a .toml file")
+    if (entry := _names().get(_squeeze(name))) is None:
+        raise _unknown_device(name)
+    if entry in _catalog()["arch"]:
+        return replace(named_device(_catalog()["arch"][entry]["example"]), bare_arch=True)
+    facts: dict[str, Any] = {"name": entry, **_catalog()["device"][entry]}
+    facts.pop("aliases", None)
+    if "like" not in facts:
+        return _build(facts)
+    other = named_device(facts.pop("like"))
+    kept = {key: getattr(other, key) for key in ("arch", "units", "l2_mib", "bandwidth_tb_s", "clock_ghz")}
+    facts = kept | facts
+    scale = facts["units"] * facts["clock_ghz"] / (other.units * other.clock_ghz)
+    return _build(facts | {"tflops": {family: round(scale * rate, 1) for family, rate in other.tflops.items()}})
+
+
+def _unknown_device(name: str) -> InputError:
+    """Names that merely look alike are mostly of another generation, so a hint only lengthens or shortens a name."""
+    given = _squeeze(name)
+    if not given and "radeon" in name.lower():
+        return InputError(f"{name!r} is what ROCm calls any GPU that it has no name for: give its arch, as in gfx942")
+    if re.search(r"intel|apple|ascend", given):
+        return InputError(f"{name!r} is not supported: we know the limits of NVIDIA's and AMD's GPUs only")
+    near = [
+        entry
+        for known, entry in _names().items()
+        if re.search(r"\d\d", given) and (known.startswith(given) or re.match(rf"{known}\D", given))
+    ]
+    hint = f"did you mean {min(near, key=lambda one: abs(len(_squeeze(one)) - len(given)))!r}? " if near else ""
+    return InputError(
+        f"unknown device {name!r}: {hint}`predictor devices` lists those that we know. "
+        "Any other can be named by its arch, as auto, or by a .toml file"
+    )
 
 
 @cached_until_changed

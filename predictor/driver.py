@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -61,6 +62,9 @@ def device_from(report: Report) -> Device:
         listed = None
     if listed is not None and listed.arch == report.arch:
         device = _with_units(listed, report)
+        if 2 * device.units <= listed.units:  # a partition, which has its share of the memory system too
+            share = device.units / listed.units
+            device = replace(device, l2_mib=share * listed.l2_mib, bandwidth_tb_s=share * listed.bandwidth_tb_s)
         if device.units != listed.units:
             log.warning(
                 "%s has %d units, not the %d that we list: its rates are scaled", device, device.units, listed.units
@@ -97,7 +101,11 @@ def _with_units(device: Device, report: Report) -> Device:
 
 
 def _nearest_relative(report: Report) -> Device:
-    """The typical product of the nearest arch."""
+    """The typical product of the nearest arch. GeForce cards have half the matrix rate, so like goes with like."""
     archs = {device.arch for device in known_devices() if device.shares_vendor_with(report.arch)}
     nearest = min(sorted(archs), key=lambda arch: arch_distance(report.arch, arch))
-    return replace(named_device(nearest), bare_arch=False)
+    products = [
+        replace(named_device(nearest), bare_arch=False),
+        *(one for one in known_devices() if one.arch == nearest),
+    ]
+    return min(products, key=lambda one: bool(re.match(r"rtx\d0[5-9]0", one.name)) != ("GeForce" in report.name))

@@ -11,6 +11,7 @@ from predictor.device import known_devices
 from predictor.driver import Report, device_from
 from predictor.evaluation.pickers import by_heuristic, by_model
 from predictor.evaluation.scoring import average, score
+from predictor.model.file import scorer_of
 
 LINEAR = Gemm(512, 4096, 4096, trans_b=True)
 
@@ -78,26 +79,87 @@ def test_the_users_folder_comes_first_and_is_watched(small_model, tmp_path, monk
         "AMD Instinct MI325X": "mi325x",
         "AMD Radeon AI PRO R9700": "r9700",
         "AMD Radeon 8060S Graphics": "radeon8060s",
+        "AMD RYZEN AI MAX+ 395 w/ Radeon 8060S": "radeon8060s",
+        "GPU 0: NVIDIA H100 80GB HBM3 (UUID: GPU-5d2f)": "h100",
+        "amdgcn-amd-amdhsa--gfx908:sramecc+:xnack-": "mi100",
+        "NVIDIA RTX PRO 6000 Blackwell Workstation Edition": "rtx-pro-6000",
+        "NVIDIA_RTX_PRO_6000_Blackwell_Max-Q_Workstation_Edition": "rtx-pro-6000-max-q",
+        "NVIDIA RTX PRO 6000 Blackwell Server Edition": "rtx-pro-6000-server",
+        "NVIDIA RTX 6000 Ada Generation": "rtx6000-ada",
+        "NVIDIA RTX A5000": "rtx-a5000",
+        "NVIDIA GeForce RTX 2080 Ti": "rtx2080ti",
+        "NVIDIA GeForce RTX 4070 Ti SUPER": "rtx4070ti-super",
+        "NVIDIA B300 SXM6 AC": "b300",
+        "NVIDIA H20-3e": "h20-3e",
+        "NVIDIA A800-SXM4-80GB": "a800",
+        "NVIDIA_L20Y": "h800",
+        "AMD_Instinct_MI355_OAM": "mi355x",
+        "AMD Instinct MI300X VF": "mi300x",
+        "AMD_Radeon_RX7900XTX": "rx7900xtx",
+        "AMD Radeon RX 7800 XT": "rx7800xt",
+        "AMD Radeon(TM) 890M Graphics": "radeon890m",
+        "sm_121a": "gb10",
     }.items(),
 )
 def test_names_as_drivers_print_them(name, product):
     assert get_device(name).name == product
 
 
-def test_an_unlisted_gpu_is_scaled_from_its_arch_and_says_so_once(caplog):
-    report = Report("NVIDIA GeForce RTX 5080", "sm_120", 84, 64, 101376, 102400, 0.96)
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("H100 SXM4", "did you mean 'h100'"),
+        ("mi300", "did you mean 'mi300"),
+        *((name, "': `predictor devices`") for name in ("A5500", "V100", "Quadro RTX 5000", "sm_110", "gfx1030")),
+        ("AMD Radeon Graphics", "give its arch"),
+        ("Intel(R)_Arc(TM)_Pro_B60_Graphics", "NVIDIA's and AMD's GPUs only"),
+    ],
+)
+def test_a_hint_stays_within_a_product(name, message):
+    with pytest.raises(InputError, match=message):
+        get_device(name)
+
+
+def test_no_two_products_share_a_name():
+    assert all(get_device(device.name) == device for device in known_devices())
+
+
+@pytest.mark.parametrize(
+    ("name", "published_tflops"),
+    [("a40", 149.7), ("rtx-a6000", 154.85), ("l20", 119.5), ("a30", 165), ("rtx5080", 112.6), ("rx7800xt", 74.6)],
+)
+def test_derived_rates_are_the_published_ones(name, published_tflops):
+    assert get_device(name).tflops["f16"] == pytest.approx(published_tflops, rel=0.01)
+
+
+def test_f32_is_ieee_but_an_old_model_keeps_the_rate_that_it_learned_with():
+    device, problem = get_device("a100"), Gemm(512, 512, 512, dtype="f32")
+    assert (device.peak_tflops("f32"), device.peak_tflops("tf32")) == (19.5, 156)
+    paths = "tests/stored/format-4.model", "models/sm_90/triton-gemm.model"
+    old, new = (scorer_of(load_model(ROOT / path)).numbers(problem, device).macs_per_us for path in paths)
+    assert old == pytest.approx(8 * new)
+
+
+def test_an_unlisted_gpu_is_scaled_from_its_like_and_says_so_once(caplog):
+    report = Report("NVIDIA GeForce RTX 5080 Laptop GPU", "sm_120", 60, 48, 101376, 102400, 0.896)
     device, relative = device_from(report), get_device("rtx5090")
-    assert (device.name, device.units, device.bandwidth_tb_s, device.bare_arch) == (report.name, 84, 0.96, False)
-    assert device.tflops["f16"] == pytest.approx(relative.tflops["f16"] * 84 / 170)
+    assert (device.name, device.units, device.bandwidth_tb_s, device.bare_arch) == (report.name, 60, 0.896, False)
+    assert device.tflops["f16"] == pytest.approx(relative.tflops["f16"] * 60 / 170)
     assert device_from(report) is device
     assert len(caplog.messages) == 1
-    assert "rtx5090 (sm_120), scaled from 170 units to its 84" in caplog.text
+    assert "rtx5090 (sm_120), scaled from 170 units to its 60" in caplog.text
+    assert device_from(Report("NVIDIA RTX A5500", "sm_86", 80, 6)).tflops["f16"] == pytest.approx(125 * 80 / 72)
 
 
 def test_an_unlisted_arch_takes_after_the_nearest():
-    device = device_from(Report("NVIDIA B300", "sm_103", 148, 126))
-    assert (device.arch, device.mma_rows, device.tflops) == ("sm_103", 64, get_device("b200").tflops)
+    device = device_from(Report("A new one", "sm_101", 148, 126))
+    assert (device.arch, device.mma_rows, device.tflops) == ("sm_101", 64, get_device("b200").tflops)
     assert predict(LINEAR, device).extrapolated
+
+
+def test_a_partition_has_its_share_of_the_memory_system():
+    device = device_from(Report("AMD Instinct MI300X", "gfx942", 38, 4))
+    assert (device.l2_mib, device.bandwidth_tb_s) == pytest.approx((4, 5.3 / 8))
 
 
 def test_the_drivers_unit_count_wins():

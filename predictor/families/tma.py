@@ -101,7 +101,7 @@ def _pipeline_bytes(signature: Signature, config: Config, device: Device) -> int
     a, b = (side * config.block_k * width for side in (config.block_m, config.block_n))
     if device.arch == "sm_90":
         return stages * (a + b)
-    if not device.has_tensor_memory or _instruction_rows(signature, config) < WARP_GROUP_ROWS:
+    if not device.has_wide_instruction_for(signature.dtype) or _instruction_rows(signature, config) < WARP_GROUP_ROWS:
         return (stages - 1) * (a + b) or max(a, b)  # one stage is then in registers
     total = stages * (a + b) + TENSOR_MEMORY_BARRIER_BYTES
     # The instruction cannot read these across K, so they are transposed into two more buffers.

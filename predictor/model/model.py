@@ -42,6 +42,7 @@ class Header:
     provenance: dict[str, Any]
     where: str = ""
     share_of_peak: float = 1  # of the device's matrix rate, that its features assume
+    rates_f32_as_tf32: bool = False  # as our list of NVIDIA's GPUs did when formats 1 to 4 were trained
     ranks_as_format_1: bool = False  # see `old_formats.py`
 
 

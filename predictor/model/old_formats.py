@@ -28,7 +28,7 @@ def migrate(version: int, header: dict[str, Any], arrays: dict[str, np.ndarray])
     if version == 1:
         header, arrays = _from_format_1(header, arrays)
     header["state"] = {"knobs": header.pop("knobs"), "is_like_our_triton_kernel": True}
-    header["measured"] = []
+    header |= {"measured": [], "rates_f32_as_tf32": True}
     weights = np.zeros(len(header["features"]), np.float32)
     return header, arrays | {"trees_weights": weights, "trees_thinning": np.array(len(arrays["trees_roots"]))}
 

@@ -5,6 +5,7 @@ log of the odds that the config is like the winner. It depends on the problem an
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from math import exp
 from typing import Any
@@ -53,6 +54,8 @@ class Scorer:
         self._features = self._loop(self._named_features, header.features)
 
     def numbers(self, problem: AnyProblem, device: Device) -> Numbers:
+        if self.model.header.rates_f32_as_tf32 and "tf32" in device.tflops and problem.signature.dtype == "f32":
+            device = replace(device, tflops={**device.tflops, "f32": device.tflops["tf32"]})
         return self.model.family.problem_numbers(problem, device, self.model.share_of_peak(device))
 
     def rank(

@@ -106,7 +106,7 @@ def test_validity(text, broken):
 
 def test_command_lines_as_shapes(tmp_path):
     path = tmp_path / "shapes.txt"
-    driver = "./bin/MIOpenDriver convfp16 --batchsize 8 -c 64 -H 56 -W 56 -k 128 -p 1 -q 1 -F 1"
+    driver = "./bin/MIOpenDriver convfp16 --batchsize 8 -c 64 -H 56 -W 56 -k 128 -y 3 -x 3 -p 1 -q 1 -F 1"
     path.write_text(f"# mine\n{GEMM}\n\n{CONV}\nMIOpen(HIP): Command [Log] {driver}\n")
     assert read_shapes(path) == [Gemm(1024, 512, 768, dtype="f16", out_dtype="f32", trans_b=True), LAYER, LAYER]
     assert problem_string(LAYER) == CONV

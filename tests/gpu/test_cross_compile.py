@@ -50,12 +50,12 @@ def test_a_sample_of_compiles_for_every_nvidia_arch_bears_out_the_limit(triton):
         pytest.skip("needs Triton 3.6, which `make test` installs")
     out = python("benchmarks/nvidia_limits.py", "4", PYTHONPATH=str(OLD_TRITON) if triton == "3.6" else "")
     assert f"Triton {triton}" in out
-    assert len(re.findall(r"^sm_\d+ +4 +\d +0 +0$", out, re.MULTILINE)) == 7
+    assert len(re.findall(r"^sm_\d+ +4 +\d +0 +0$", out, re.MULTILINE)) == 9
 
 
 def test_a_sample_of_compiles_for_every_arch_bears_out_the_limit_on_registers():
     out = python("benchmarks/register_limits.py", "1")
-    assert len(re.findall(r"^(gfx|sm_)\w+ +1 +1$", out, re.MULTILINE)) == 15
+    assert len(re.findall(r"^(gfx|sm_)\w+ +1 +1$", out, re.MULTILINE)) == 22
     assert "agree on 2 of 2" in out
 
 

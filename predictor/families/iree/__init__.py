@@ -21,7 +21,8 @@ from .op import IMAGE_LOOPS, REDUCTIONS, Op, dispatched
 GEMM_KNOBS = ("mma_mn", "mma_k", "subgroups_m", "subgroups_n")
 CONV_KNOBS = ("tile_batch", "tile_h", "tile_w", "subgroups_batch", "subgroups_h")
 # `subgroups_m` and `subgroups_n` are along the innermost loop of their side.
-_NO_CHIP_DATA = ("mi455x",)
+_NO_CHIP_DATA = ("mi455x", "mi350p", "rx9070gre")
+_ARCHS_OF_ONE_CHIP = ("gfx1103", "gfx1150", "gfx1151")
 
 
 def instructions(family: str, device: Device, is_bf16: bool = False) -> list[Instruction]:
@@ -90,7 +91,8 @@ class Iree(TiledFamily):
     knobs = (*GEMM_KNOBS, *CONV_KNOBS)
 
     def runs(self, dtype: str, device: Device) -> bool:
-        return device.is_amd and super().runs(dtype, device)
+        """IREE does not use gfx908's instruction for bf16."""
+        return device.is_amd and super().runs(dtype, device) and (dtype, device.arch) != ("bf16", "gfx908")
 
     def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
         knob = config.knobs.get
@@ -134,7 +136,7 @@ class Iree(TiledFamily):
         """What IREE itself deduces. With `least`, narrower sides count as that wide."""
         contraction = _contraction(problem)
         m, n = ((*side[:-1], max(side[-1], least)) for side in (contraction.m, contraction.n))
-        has_chip = not device.bare_arch and device.name not in _NO_CHIP_DATA
+        has_chip = (not device.bare_arch or device.arch in _ARCHS_OF_ONE_CHIP) and device.name not in _NO_CHIP_DATA
         # gfx950 loads 16-bit operands straight into LDS, with two buffers.
         direct = device.arch == "gfx950" and contraction.op == "gemm" and contraction.bits == 16
         buffers = 2 if direct and (contraction.trans_b or not contraction.trans_a) else 1

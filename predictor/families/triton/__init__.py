@@ -89,7 +89,7 @@ def _pipeline_shared_bytes(signature: Signature, config: Config, device: Device)
     width, stages, sides = element_bytes(signature), config.num_stages or 1, (config.block_m, config.block_n)
     if not device.has_async_copies:  # there is no pipeline, and narrow operands pass through as float32, in turn
         return (sum(sides) if width == 4 else max(sides)) * config.block_k * 4
-    is_wide = _spans_warps(config, device) and signature.dtype != "f32"  # IEEE float32 has no matrix instruction
+    is_wide = _spans_warps(config, device) and device.has_wide_instruction_for(signature.dtype)
     has_tensor_memory = is_wide and device.has_tensor_memory
     total = TENSOR_MEMORY_BARRIER_BYTES * has_tensor_memory
     for side, dim, is_aligned in zip(sides, contiguous_dims(signature), _aligned_operands(signature)):
