@@ -4,7 +4,7 @@ DATA := datasets/sm_90
 ROCM_PATH ?= /opt/rocm
 AITER_PATH ?= ../aiter
 
-.PHONY: demo test lint models amd-models
+.PHONY: demo test lint models moe-models amd-models
 
 # Set up, then train, predict and evaluate on a part of the bundled data: the H200 GEMMs.
 demo: .venv/.installed
@@ -13,7 +13,7 @@ demo: .venv/.installed
 	$(BIN)/predictor evaluate $(DATA)/h200-gemm.parquet --out out/demo
 
 # The extras are installed without bytecode, and the tests write what they need of it, which is far less.
-test: .venv/.installed-test .venv/.installed-oracles .venv/.installed-triton-3.6 .venv/.installed-torch-2.11
+test: .venv/.installed-test .venv/.installed-engines .venv/.installed-oracles .venv/.installed-triton-3.6 .venv/.installed-torch-2.11
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2
 
 lint: .venv/.installed-lint
@@ -31,6 +31,12 @@ models: .venv/.installed
 	done
 	$(BIN)/predictor train $(DATA)/h100-inductor-gemm.parquet --out models/sm_90/inductor-gemm.model
 	$(BIN)/predictor train $(DATA)/h100-any-triton.parquet --out models/sm_90/any-triton-custom.model
+
+moe-models: .venv/.installed-engines
+	for arch in sm_80 sm_89 sm_90 sm_100 sm_120 gfx942 gfx950; do \
+	  $(BIN)/predictor import moe .venv/engines --device $$arch --out out/moe-$$arch.parquet && \
+	  $(BIN)/predictor train out/moe-$$arch.parquet --quick --out models/$$arch/moe-custom-winners.model || exit; \
+	done
 
 amd-models: .venv/.installed
 	for arch in gfx1200 gfx1201; do for dtype in fp8 f16; do \
@@ -63,6 +69,14 @@ amd-models: .venv/.installed
 .venv/.installed-torch-2.11: | .venv/.installed
 	$(BIN)/pip install --quiet --no-compile --upgrade --target .venv/torch-2.11 torch==2.11.0
 	rm -r .venv/torch-2.11/triton*
+	touch $@
+
+# Of vLLM and SGLang, only the few files that load and run an MoE config, and the configs that they ship.
+.venv/.installed-engines: | .venv/.installed
+	$(BIN)/pip download --quiet --no-deps --only-binary :all: --python-version 3.12 --dest .venv/wheels \
+	  --platform manylinux_2_28_x86_64 --platform manylinux_2_34_x86_64 vllm==0.36.0 sglang==1.0.1
+	$(BIN)/python datasets/moe/engines.py .venv/engines .venv/wheels/*.whl
+	rm -r .venv/wheels
 	touch $@
 
 .venv/.installed-%: .venv/.installed

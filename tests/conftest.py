@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "datasets" / "sm_90"
 OLD_TRITON, OLD_TORCH = ROOT / ".venv" / "triton-3.6", ROOT / ".venv" / "torch-2.11"
+ENGINES = ROOT / ".venv" / "engines"
 SHARED = Path(os.environ.get("TILE_PREDICTOR_AMD_DATA", ROOT.parent / "shared" / "amd-data"))
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs AMD's tuning files: set TILE_PREDICTOR_AMD_DATA")
 CONFIG_COLUMNS = ["block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from predictor import Config, load_dataset, rank
+from predictor import Config, get_device, load_dataset, rank
 from predictor.data.storage import bundled_datasets
 from predictor.families.mixes import mix
 from predictor.families.tma import obstacle
@@ -16,6 +16,11 @@ GOLDEN = Path(__file__).with_name("golden")
 MODELS = Path(__file__).parents[1] / "models"
 ANY_TRITON = "sm_90/any-triton-custom"
 LISTED = [Config(m, n, 64, warps, 3) for m in (16, 64, 128) for n in (32, 128) for warps in (4, 8)]
+LAYERS = [
+    {"tokens": tokens, "experts": experts, "intermediate": intermediate}
+    for tokens in (1, 32, 256, 2048)
+    for experts, intermediate in ((8, 3584), (128, 512), (256, 512))
+]
 
 
 def _problems(op, **changes):
@@ -50,6 +55,10 @@ QUERIES = {
     "gfx942/triton-gemm": ("mi300x", _problems("gemm", dtype="fp8_e4m3fnuz")),
     "gfx950/triton-gemm": ("mi355x", _problems("gemm")),
     "gfx1201/triton-gemm": ("rx9070xt", _problems("gemm", dtype="fp8")),
+    **{
+        f"{get_device(device).arch}/moe-custom-winners": (device, LAYERS)
+        for device in ("a100", "rtx4090", "h20", "b200", "rtx-pro-6000", "mi300x", "mi355x")
+    },
 }
 
 

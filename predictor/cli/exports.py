@@ -17,6 +17,7 @@ from ..model.file import load_model
 from ..model.finding import models_for
 from ..problem import BACKWARD_WEIGHTS, Problem
 from ..ranking import rank
+from . import moe
 from . import options as shared
 from .out import add_out, is_sealed, needs_force, refusal, sealed
 from .output import add_format, print_rows
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 def add_commands(commands: Any) -> None:
     formats = commands.add_parser("export", help="Write predicted configs for another tool.")
     exporters = formats.add_subparsers(required=True, metavar="FORMAT")
+
+    moe.add_exporters(exporters)
 
     parser = _add_exporter(exporters, "iree", _iree, comment="// {}")
     shared.add_shapes(parser)

@@ -45,13 +45,14 @@ def add_commands(commands: Any) -> None:
     parser = _add_importer(importers, "miopen", _miopen)
     parser.add_argument("--direction", choices=DIRECTIONS, help="only these convs")
     _add_importer(importers, "aiter", _aiter)
+    _add_importer(importers, "moe", _moe, needs_device=False)
 
 
-def _add_importer(importers: Any, name: str, read: Any) -> argparse.ArgumentParser:
+def _add_importer(importers: Any, name: str, read: Any, needs_device: bool = True) -> argparse.ArgumentParser:
     parser = shared.add_command(importers, name, read)
     parser.set_defaults(run=_import, read=read)
     parser.add_argument("files", nargs="+", metavar="FILE", help="files, or folders to search")
-    shared.add_device(parser)
+    shared.add_device(parser, required=needs_device)
     add_out(parser, _is_the_same_import, "DATASET", "the dataset's file")
     return parser
 
@@ -74,7 +75,7 @@ def _is_the_same_import(options: argparse.Namespace, out: Path) -> bool:
 def _import(options: argparse.Namespace) -> None:
     from ..data.storage import save_dataset
 
-    dataset = options.read(options, get_device(options.device))
+    dataset = options.read(options, options.device and get_device(options.device))
     save_dataset(dataset, options.out, _made_by(options))
     log.info("%s: %s", options.out, dataset.summary())
 
@@ -137,3 +138,10 @@ def _aiter(options: argparse.Namespace, device: Device) -> "Dataset":
     from ..formats.triton.aiter import import_aiter
 
     return import_aiter(options.files, device)
+
+
+def _moe(options: argparse.Namespace, device: Device | None) -> "Dataset":
+    """The tuned MoE configs of vLLM and SGLang. Winners only. With --device, those of its arch alone."""
+    from ..formats.moe.files import import_moe
+
+    return import_moe(options.files, device)

@@ -146,7 +146,7 @@ def read_problem(options: argparse.Namespace, family: Family) -> Any:
     further = settings("--column", options.column)
     if not further and not family.problem_columns():
         return usual_problem(problem_options(options), flag)
-    if missing := [name for name in family.problem_columns() if name not in further]:
+    if (missing := [name for name in family.problem_columns() if name not in further]) and family.name not in BUILT_IN:
         raise InputError(f"a problem of the {family.name} kernel needs --column {missing[0]}=VALUE")
     return family.problem(problem_options(options) | further)
 

@@ -24,7 +24,7 @@ def read_shapes(options: argparse.Namespace, device: Device | None, family: Fami
     from ..formats.shapes import read_shapes_as_written
 
     defaults = shared.problem_options(options) | shared.settings("--column", getattr(options, "column", []))
-    own = family if isinstance(family, UsersTable) else None
+    own = family if isinstance(family, UsersTable) or family.problem_columns() else None
     problems, lines = zip(*read_shapes_as_written(options.shapes, device, own, defaults))
     return list(zip(as_run(problems, family, device) if device else problems, lines))
 

@@ -72,28 +72,31 @@ def understand_timings(table: Table, family: Family, named: Named) -> Roles:
                 f"{table.source.path}: column {table.spellings[column]} shows several GPUs: "
                 "name each row's in a device column, or keep the rows of one"
             )
-    columns = family.table_columns()
-    roles, ignored = _of_any_kernel(table, free, named) if columns is None else _of_ours(table, free, named, columns[1])
+    is_users = family.table_columns() is None
+    roles, ignored = _of_any_kernel(table, free, named) if is_users else _of_ours(table, free, named, family)
     note_ignored(table, ignored)
     _void_failed(table, failed_rows(table, [*verdicts, *ignored]))
     return roles._replace(unknown=[column for column in ignored if not _is_label(table, column)])
 
 
-def _of_ours(table: Table, free: list[str], named: Named, knobs: Sequence[str] | None) -> tuple[Roles, list[str]]:
+def _of_ours(table: Table, free: list[str], named: Named, family: Family) -> tuple[Roles, list[str]]:
     """For a built-in kernel, whose configs have our names. It returns the ignored columns too."""
     if named.problem is not None or named.tile is not None:
         raise InputError("--problem and --tile are for a kernel of your own: name it with --kernel")
+    (_, knobs), further = family.table_columns() or ((), None), family.problem_columns()
     if named.knobs is not None:
         knobs = [table.spellings[column] for column in map(column_name, named.knobs) if column not in FIELDS]
     taken = [*map(column_name, knobs or ()), *FIELDS, *(column for column in table.frame if column not in free)]
     adopt(table, OF_MEASUREMENTS, taken)
-    others = understand(table, kind := problem_kind(table), taken, with_tile=True)
+    table.require(further)
+    kind = None if further else problem_kind(table)
+    others = understand(table, kind, taken, True) if kind else [one for one in free if one not in (*taken, *further)]
     if knobs is None:
         knobs = [
             table.spellings[one] for one in others if not _is_label(table, one) and _holds_counts(table, one, None)
         ]
         log.info("%s: knobs: %s", table.source.path, ", ".join(knobs) or "none")
-    return Roles(kind, (), knobs), [column for column in others if column not in map(column_name, knobs)]
+    return Roles(kind, further, knobs), [column for column in others if column not in map(column_name, knobs)]
 
 
 def _of_any_kernel(table: Table, free: list[str], named: Named) -> tuple[Roles, list[str]]:

@@ -85,6 +85,8 @@ def add_rows(
 
     config_codes, configs = configs_in(table, roles, family)
     sweep_codes, sweeps = problems_in(table, roles, device_of)
+    if family.problem_columns():  # it has a kind of problem of its own
+        sweeps = [(device, family.problem(problem)) for device, problem in sweeps]
     firsts = np.unique(sweep_codes, return_index=True)[1]
     workloads = frame.workload.iloc[firsts].astype(object).fillna("") if "workload" in frame else [""] * len(firsts)
     times = (numbers(column)[firsts] for column in ("vendor_time_us", "baseline_time_us"))

@@ -102,8 +102,8 @@ def _load(
             metadata = replace(
                 metadata, is_column_major=table.is_column_major, has_true_times=has_true_times(table, roles)
             )
-        elif family.ranks_lists:
-            roles = Roles(None, family.problem_columns(), stored_knobs, names={})
+        elif family.problem_columns():
+            roles = Roles(None, family.problem_columns(), stored_knobs, names={} if family.ranks_lists else None)
         else:
             roles = Roles(problem_kind(table), (), stored_knobs)
         if of_files and _kind_of(metadata) != _kind_of(of_files[0]):

@@ -8,6 +8,7 @@ from .hipblaslt import Hipblaslt
 from .inductor import Inductor
 from .iree import Iree
 from .miopen import Miopen
+from .moe import Moe
 from .ours import OURS
 from .rocmlir import Rocmlir
 from .table import UsersTable
@@ -21,7 +22,9 @@ def _of_users(name: str, state: State) -> Family:
     return Triton(name).with_state(state) if state.get("is_like_our_triton_kernel") else UsersTable(name, state)
 
 
-register([*LAUNCHABLE.values(), Auto(), AnyTriton(), Iree(), Rocmlir(), Gluon(), Hipblaslt(), Miopen()], _of_users)
+register(
+    [*LAUNCHABLE.values(), Auto(), AnyTriton(), Moe(), Iree(), Rocmlir(), Gluon(), Hipblaslt(), Miopen()], _of_users
+)
 
 
 def own_kernel_name(function_name: str) -> str:

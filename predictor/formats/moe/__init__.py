@@ -1,0 +1,1 @@
+"""The tuned MoE configs of vLLM and SGLang."""
