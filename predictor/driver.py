@@ -35,6 +35,13 @@ def current_device() -> Device:
     return gpu_number(torch.cuda.current_device())
 
 
+def current_name() -> str:
+    """As the driver prints it."""
+    import torch
+
+    return torch.cuda.get_device_name()
+
+
 def gpu_number(index: int | None) -> Device:
     """As PyTorch counts them. None is the current one."""
     import torch
@@ -67,7 +74,7 @@ def device_from(report: Report) -> Device:
             device = replace(device, l2_mib=share * listed.l2_mib, bandwidth_tb_s=share * listed.bandwidth_tb_s)
         if device.units != listed.units:
             log.warning(
-                "%s has %d units, not the %d that we list: its rates are scaled", device, device.units, listed.units
+                "%s has %d SMs or CUs, and we list %d: its rates are scaled", device, device.units, listed.units
             )
         return device
 
@@ -86,7 +93,7 @@ def device_from(report: Report) -> Device:
         device = replace(device, mma={})
     assumed = "matrix rates" if report.bandwidth_tb_s else "matrix rates and bandwidth"
     log.warning(
-        "%s is not a listed GPU. Its %s are assumed to be those of %s, scaled from %d units to its %d",
+        "%s is not a listed GPU. Its %s are assumed to be those of %s, scaled from %d SMs or CUs to its %d",
         *(device, assumed, relative, relative.units, device.units),
     )
     return device

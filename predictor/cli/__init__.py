@@ -10,9 +10,9 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .. import __version__
 from ..errors import InputError
@@ -20,23 +20,41 @@ from . import exports, imports, learn, measure, query, run
 from .out import check_out
 
 
+class Help(argparse.HelpFormatter):
+    def add_usage(self, usage: Any, actions: Iterable[argparse.Action], groups: Any, prefix: Any = None) -> None:
+        """Only what is required, since the other options follow in their groups."""
+        shown = [action for action in actions if action.required or action.dest == "help" or not action.option_strings]
+        super().add_usage(usage, shown, [], prefix)
+
+
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(formatter_class=Help, **settings)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = Parser(prog="predictor", description="Predict the best tile config of a GPU GEMM or convolution.")
+def make_parser() -> Parser:
+    parser = Parser(
+        prog="predictor",
+        description="Predict the best tile, subgroup and pipeline config of a GPU kernel, with no autotuning.",
+        epilog="predictor COMMAND --help shows a command's options.",
+    )
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (query, run, learn, measure, imports, exports):
         module.add_commands(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
     log, handler = logging.getLogger("predictor"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     status = 0
     try:
-        options = parser.parse_args(arguments)
+        options = make_parser().parse_args(arguments)
         options.command = shlex.join(["predictor", *(sys.argv[1:] if arguments is None else arguments)])
         check_out(options)
         with _exiting_on_signals():

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def add_commands(commands: Any) -> None:
     formats = commands.add_parser("export", help="Write predicted configs for another tool.")
-    exporters = formats.add_subparsers(required=True, metavar="FORMAT")
+    exporters = formats.add_subparsers(title="formats", required=True, metavar="FORMAT")
 
     moe.add_exporters(exporters)
 
@@ -39,12 +39,18 @@ def add_commands(commands: Any) -> None:
     parser = _add_exporter(exporters, "rocmlir", _rocmlir, comment="# {}")
     shared.add_shapes(parser)
     shared.add_picker(parser)
-    parser.add_argument("--perf-config-version", type=int, choices=(2, 3, 4), default=4)
-    parser.add_argument("--chiplets", type=shared.count, help="write this column too, which older rocMLIRs refuse")
+    parser.add_argument(
+        "--perf-config-version", type=int, choices=(2, 3, 4), default=4, help="that your rocMLIR reads (default: 4)"
+    )
+    parser.add_argument(
+        "--chiplets", type=shared.count, metavar="N", help="write this column too, which older rocMLIRs refuse"
+    )
 
     parser = _add_exporter(exporters, "hipblaslt", _hipblaslt)
     _add_library(parser)
-    parser.add_argument("--git-version", help="the build's revision (default: from its hipblaslt-version.h)")
+    parser.add_argument(
+        "--git-version", metavar="TEXT", help="the build's revision (default: from its hipblaslt-version.h)"
+    )
 
     parser = _add_exporter(exporters, "miopen", _miopen)
     _add_library(parser, "/opt/rocm/share/miopen/db", "MIOpen's own perf-db")
@@ -57,7 +63,7 @@ def add_commands(commands: Any) -> None:
     shared.add_device(parser)
     _add_library(parser)
     shared.add_scales(parser)
-    parser.add_argument("--top", type=shared.count, default=50)
+    parser.add_argument("--top", type=shared.count, default=50, metavar="N", help="sizes to list (default: 50)")
     add_format(parser)
 
 
@@ -76,7 +82,9 @@ def _add_library(
 ) -> None:
     shared.add_shapes(parser)
     shared.add_model(parser)
-    parser.add_argument("--library", default=default, help=f"{what}: a file or folder (default: {default})")
+    parser.add_argument(
+        "--library", default=default, metavar="PATH", help=f"{what}: a file or folder (default: {default})"
+    )
 
 
 def _export(options: argparse.Namespace) -> None:

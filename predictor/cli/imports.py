@@ -23,21 +23,28 @@ log = logging.getLogger(__name__)
 
 def add_commands(commands: Any) -> None:
     formats = commands.add_parser("import", help="Make a dataset from another tool's files.")
-    importers = formats.add_subparsers(required=True, metavar="FORMAT")
+    importers = formats.add_subparsers(title="formats", required=True, metavar="FORMAT")
 
     parser = _add_importer(importers, "triton-cache", _triton_cache)
     parser.add_argument(
-        "--key", type=shared.names, default=["M", "N", "K"], help="the autotune key's fields (default: M,N,K)"
+        "--key",
+        type=shared.names,
+        default=list("MNK"),
+        metavar="A,B",
+        help="the autotune key's fields (default: M,N,K)",
     )
     parser.add_argument(
-        "--tile", type=shared.names, help="the tile's three meta-parameters, if their names are unusual"
+        "--tile",
+        type=shared.names,
+        metavar="M,N,K",
+        help="the tile's three meta-parameters, if their names are unusual",
     )
     parser.add_argument("--kernel", help="the function's name, where a folder holds several")
     shared.add_operands(parser)
     shared.add_operands(_add_importer(importers, "inductor-log", _inductor_log))
     shared.add_operands(_add_importer(importers, "iree-tuner", _iree_tuner))
     parser = _add_importer(importers, "rocmlir", _rocmlir)
-    parser.add_argument("--op", choices=("gemm", "conv2d"), help="where the files have both")
+    parser.add_argument("--op", choices=("gemm", "conv2d"), help="only this one, where the files have both")
     parser = _add_importer(importers, "hipblaslt", _hipblaslt)
     parser.add_argument("--dtype", help="only the tables of this family: f16 (with bf16), fp8, ...")
     shared.add_scales(parser)

@@ -39,30 +39,42 @@ def add_commands(commands: Any) -> None:
     _add_data(parser, "*")
     _add_training(parser)
     who = parser.add_mutually_exclusive_group()
-    who.add_argument("--model", help="score this model, or 'shipped', on every problem, and do not refit")
-    who.add_argument("--cross-validate", action="store_true", help="hold out each fifth in turn; for small datasets")
+    who.add_argument("--model", metavar="FILE", help="score this model, or shipped, on every problem, and train none")
+    who.add_argument(
+        "--cross-validate", action="store_true", help="hold out each of five folds in turn; for small datasets"
+    )
     _add_baseline(parser)
-    add_out(parser, _is_a_report, "DIR", "for metrics.json and report.html")
+    add_out(parser, _is_a_report, "DIR", "the folder for metrics.json and report.html")
     parser.set_defaults(out_files=["metrics.json", "report.html"])
 
     parser = shared.add_command(commands, "compare", compare)
-    pickers = f"a model file, shipped, a table of picks, a .toml seed table, seeds, {', '.join(table_names())}"
+    pickers = (
+        "a model file, shipped, a table of picks, seeds (the default heuristic), a .toml seed table, "
+        f"or one of {', '.join(table_names())}"
+    )
     parser.add_argument("a", metavar="A", help=f"{pickers}. With --baseline it is left out")
     parser.add_argument("b", metavar="B", help="the same; the one that is to replace A")
     _add_data(parser, "*")
     _add_baseline(parser)
+    percent: dict[str, Any] = {"type": _percent, "metavar": "PERCENT"}
     parser.add_argument(
-        "--threshold", type=_percent, default=2, metavar="PERCENT", help="for any size class (default: 2)"
+        "--threshold", default=2, help="fail if a size class gets this much slower (default: 2)", **percent
     )
+    parser.add_argument("--worst-threshold", default=math.inf, help="fail if any one problem does", **percent)
     parser.add_argument(
-        "--worst-threshold", type=_percent, default=math.inf, metavar="PERCENT", help="for any one problem"
+        "--format", choices=("table", "markdown"), default="table", help="of the output (default: table)"
     )
-    parser.add_argument("--format", choices=("table", "markdown"), default="table")
 
     parser = shared.add_command(commands, "fit-seeds", fit_seeds)
     _add_data(parser, "+")
-    parser.add_argument("--start", default="seeds", metavar="HEURISTIC", help="the table to start from and to beat")
-    add_out(parser, lambda _, out: is_sealed(out, *_SEEDS_SEAL), "FILE.toml", "(default: seeds.toml)", "seeds.toml")
+    parser.add_argument(
+        "--start",
+        default="seeds",
+        metavar="HEURISTIC",
+        help="the seed table to start from and to beat (default: that of the default heuristic)",
+    )
+    what = "the seed table's file (default: seeds.toml)"
+    add_out(parser, lambda _, out: is_sealed(out, *_SEEDS_SEAL), "FILE.toml", what, "seeds.toml")
 
 
 def _is_a_model(options: argparse.Namespace, out: Path) -> bool:
@@ -88,11 +100,12 @@ def _add_data(parser: argparse.ArgumentParser, how_many: str) -> None:
     parser.add_argument("datasets", nargs=how_many, metavar="DATASET", help="a table of timings; - is standard input")
     shared.add_device(parser, required=False)
     shared.add_kernel(parser)
-    parser.add_argument("--knobs", type=shared.names, metavar="A,B", help="the columns that are the kernel's own knobs")
-    parser.add_argument("--problem", type=shared.names, metavar="A,B", help="the columns that describe a problem")
-    parser.add_argument("--tile", type=shared.names, metavar="M,N,K", help="the knobs that are the tile's sides")
     shared.add_where(parser)
     parser.add_argument("--winners", action="store_true", help="use only each problem's best config, and no times")
+    roles = parser.add_argument_group("the columns of your own kernel's table, where their roles are guessed wrong")
+    roles.add_argument("--problem", type=shared.names, metavar="A,B", help="those that describe a problem")
+    roles.add_argument("--knobs", type=shared.names, metavar="A,B", help="those that make a config")
+    roles.add_argument("--tile", type=shared.names, metavar="M,N,K", help="the knobs that are the tile's sides")
     shared.add_operands(parser)
 
 
@@ -101,12 +114,11 @@ def _add_baseline(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--quick", action="store_true", help="fewer trees: a little less accurate, and far sooner")
-    parser.add_argument(
-        "--max-configs", type=shared.count, metavar="N", help="predict within the best set of N configs"
-    )
-    parser.add_argument("--base", metavar="MODEL", help="adapt this model to the data; 'shipped' is the H100's")
+    group = parser.add_argument_group("training")
+    group.add_argument("--quick", action="store_true", help="fewer trees: a little less accurate, and far sooner")
+    group.add_argument("--base", metavar="MODEL", help="adapt this model to the data; shipped is the H100's")
+    group.add_argument("--max-configs", type=shared.count, metavar="N", help="predict within the best set of N configs")
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="of the random numbers (default: 0)")
 
 
 def _load(options: argparse.Namespace) -> "Dataset":
@@ -146,7 +158,7 @@ def train(options: argparse.Namespace) -> None:
             log.warning(
                 "%(winners_lost)d problems' winners break the limit on %(limit)s, so they are never picked", limit
             )
-    log.info("wrote %s; refitting without a fifth of the problems, to score it", options.out)
+    log.info("wrote %s; training again without the test split, to score it", options.out)
     print("\n".join(held_out_lines(dataset, partial(train, **settings), settings["base"])))
 
 
@@ -172,7 +184,7 @@ def evaluate(options: argparse.Namespace) -> None:
     how = {"model": model, "cross_validate": options.cross_validate, "command": options.command}
     how["baseline"] = options.baseline
     print(terminal_text(evaluate(dataset, options.out, **how, **_training(options, dataset))))
-    log.info("%s\nwrote metrics.json and report.html in %s", dataset.summary(), options.out)
+    print(f"\nThe report has every baseline, the worst problems and the fine print: {Path(options.out, 'report.html')}")
 
 
 def _is_a_picker(name: str) -> bool:
@@ -239,7 +251,7 @@ def _verdict(
 
 
 def fit_seeds(options: argparse.Namespace) -> None:
-    """Search for the seed table that does best on four fifths of a dataset, and score it on the rest."""
+    """Search for the seed table that does best on a dataset, and score it on held-out problems."""
     from ..evaluation.compare import Comparison
     from ..evaluation.pickers import by_heuristic
     from ..evaluation.scoring import score

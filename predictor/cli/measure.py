@@ -17,18 +17,24 @@ from .shapes import read_shapes
 
 def add_commands(commands: Any) -> None:
     parser = shared.add_command(commands, "collect", collect)
-    what = parser.add_mutually_exclusive_group()
-    shared.add_shapes(parser, required=False, within=what)
-    what.add_argument("--mix", choices=MIXES, default="gemm", help="built-in random problems (default: gemm)")
-    parser.add_argument("--kernel", choices=LAUNCHABLE, default="triton", help="(default: triton)")
-    parser.add_argument("--count", type=shared.count, default=500, help="problems of the mix")
-    parser.add_argument("--seed", type=int, default=0, help="of the mix")
-    parser.add_argument("--budget", type=float, default=math.inf, metavar="SECONDS", help="start no problem after this")
-    parser.add_argument("--shortlist", type=shared.count, metavar="N", help="time only a model's top N, and N/2 others")
-    shared.add_model(parser)
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster with one worker for each GPU")
+    parser.add_argument(
+        "--out", required=True, metavar="DATASET", help="its file; run the same command again to resume"
+    )
+    parser.add_argument(
+        "--kernel", choices=LAUNCHABLE, default="triton", help="whose configs to time (default: triton)"
+    )
     shared.add_device(parser, required=False)
-    parser.add_argument("--out", required=True, metavar="DATASET", help="run the same command again to resume")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster with one worker for each GPU")
+    effort = parser.add_argument_group("how much to time")
+    effort.add_argument("--budget", type=float, default=math.inf, metavar="SECONDS", help="start no problem after this")
+    effort.add_argument("--shortlist", type=shared.count, metavar="N", help="time only a model's top N, and N/2 others")
+    shared.add_model(effort)
+    problems = parser.add_argument_group("which problems")
+    source = problems.add_mutually_exclusive_group()
+    shared.add_shapes(parser, required=False, within=source)
+    source.add_argument("--mix", choices=MIXES, default="gemm", help="or random ones of this kind (default: gemm)")
+    problems.add_argument("--count", type=shared.count, default=500, metavar="N", help="of the mix (default: 500)")
+    problems.add_argument("--seed", type=int, default=0, metavar="N", help="of the mix's random sizes (default: 0)")
 
 
 def collect(options: argparse.Namespace) -> None:

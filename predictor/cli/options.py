@@ -3,6 +3,7 @@
 import argparse
 import logging
 from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
 from .. import dtypes
@@ -14,10 +15,12 @@ from ..families.hipblaslt.problem_type import SCALES
 from ..families.seeds.table import table_names
 from ..family import BUILT_IN, Family
 from ..frozen import Value, value_of
-from ..problem import DIRECTIONS, PER_AXIS
+from ..problem import DIRECTIONS, PER_AXIS, Conv2d, Gemm
 
 log = logging.getLogger(__name__)
+Group = Any  # a parser, or a group of its options. argparse has no public name for that
 SHIPPED = "shipped"  # in the place of a model's file
+SHAPES_HELP = "a table of problems or a program's log; - is standard input"
 _MEANINGS = {
     "m": "the rows of a GEMM's output",
     "n": "its columns",
@@ -59,35 +62,42 @@ def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def add_device(parser: argparse.ArgumentParser, required: bool = True) -> None:
-    parser.add_argument(
-        "--device",
-        required=required,
-        help="a product, a driver's name for it, an arch, a .toml file, or auto for the GPU at hand",
-    )
+def add_device(parser: Group, required: bool = True) -> None:
+    what = "the GPU: a product such as h100, a driver's name for it, an arch, a .toml file, or auto for the one at hand"
+    parser.add_argument("--device", required=required, metavar="GPU", help=what)
 
 
-def add_kernel(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--kernel", help=f"{', '.join(BUILT_IN)}, or your own (default: the file's, else triton)")
+def add_kernel(parser: Group) -> None:
+    what = f"who runs the configs: {', '.join(BUILT_IN)}, or a name of your own (default: the file's, else triton)"
+    parser.add_argument("--kernel", metavar="NAME", help=what)
 
 
-def add_model(parser: Any) -> None:
+def add_model(parser: Group) -> None:
     def file_or_none(text: str) -> str | None:
         return None if text == SHIPPED else text
 
-    parser.add_argument("--model", type=file_or_none, help=f"a model file, or {SHIPPED}, which is the default")
+    what = f"a model file, or {SHIPPED}, which is the default"
+    parser.add_argument("--model", type=file_or_none, metavar="FILE", help=what)
 
 
-def add_scales(parser: argparse.ArgumentParser) -> None:
+def add_scales(parser: Group) -> None:
     parser.add_argument("--scales", choices=SCALES, help="how A and B are scaled (default: tensor for fp8, else none)")
 
 
-def add_picker(parser: argparse.ArgumentParser) -> None:
+def add_picker(parser: Group) -> None:
     who = parser.add_mutually_exclusive_group()
     add_model(who)
     who.add_argument(
         "--heuristic",
-        help=f"seeds (the fallback), {', '.join(table_names())}, a .toml seed table, or hipBLASLt's library",
+        metavar="NAME",
+        help=f"ask no model, but seeds (the default heuristic), one of the seed tables {', '.join(table_names())}, "
+        "a .toml seed table, or hipBLASLt's library",
+    )
+
+
+def add_where(parser: Group) -> None:
+    parser.add_argument(
+        "--where", metavar="EXPR", help='a hard limit of yours, such as "split_k == 1 and block_k <= 128"'
     )
 
 
@@ -95,30 +105,14 @@ def add_operands(parser: argparse.ArgumentParser) -> None:
     _add_columns(parser.add_argument_group("for files that do not state these"), OPERANDS)
 
 
-def add_shapes(parser: argparse.ArgumentParser, required: bool = True, within: Any = None) -> None:
+def add_shapes(parser: argparse.ArgumentParser, required: bool = True, within: Group = None) -> None:
     """`within` is a group of the parser's."""
-    what = "a table of problems or a program's log; - is standard input"
-    (within or parser).add_argument("--shapes", required=required, metavar="FILE", help=what)
-    _add_columns(parser.add_argument_group("for a shapes file that does not state these"), COLUMN_TYPES)
-
-
-def _add_columns(group: Any, columns: Iterable[str]) -> None:
-    for name in columns:
-        kind, what = COLUMN_TYPES[name], _MEANINGS[name]
-        if kind is bool:
-            group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=what)
-        else:
-            names = [flag(name), f"-{name}"] if len(name) == 1 else [flag(name)]
-            group.add_argument(*names, type=kind, metavar="N" if kind is int else "NAME", help=what)
+    (within or parser).add_argument("--shapes", required=required, metavar="FILE", help=SHAPES_HELP)
+    _add_problem_columns(parser, "{}, where the shapes file does not state it")
 
 
 def add_problem(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "the problem",
-        "a GEMM (--m, --n, --k) or a conv (--in-h, --in-w, ...). With --shapes, for what the file does not state",
-    )
-    _add_columns(group, COLUMN_TYPES)
-    group.add_argument(
+    _add_problem_columns(parser, "{}").add_argument(
         "--column",
         action="append",
         default=[],
@@ -127,10 +121,24 @@ def add_problem(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_where(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--where", metavar="EXPR", help='a hard limit of yours, such as "split_k == 1 and block_k <= 128"'
-    )
+def _add_problem_columns(parser: argparse.ArgumentParser, title: str) -> Group:
+    """In three groups, of which the one for any problem is returned."""
+    of_gemm, of_conv = ([field.name for field in fields(kind)] for kind in (Gemm, Conv2d))
+    of_any = parser.add_argument_group(title.format("any problem"))
+    _add_columns(of_any, [name for name in of_gemm if name in of_conv])
+    _add_columns(parser.add_argument_group(title.format("a GEMM")), [name for name in of_gemm if name not in of_conv])
+    _add_columns(parser.add_argument_group(title.format("a conv")), [one for one in COLUMN_TYPES if one not in of_gemm])
+    return of_any
+
+
+def _add_columns(group: Group, columns: Iterable[str]) -> None:
+    for name in columns:
+        kind, what = COLUMN_TYPES[name], _MEANINGS[name]
+        if kind is bool:
+            group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=what)
+        else:
+            names = [flag(name), f"-{name}"] if len(name) == 1 else [flag(name)]
+            group.add_argument(*names, type=kind, metavar="N" if kind is int else "NAME", help=what)
 
 
 def problem_options(options: argparse.Namespace) -> dict[str, Any]:

@@ -9,7 +9,9 @@ from typing import Any
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    parser.add_argument(
+        "--format", choices=("table", "csv", "json"), default="table", help="of the output (default: table)"
+    )
 
 
 def print_rows(rows: list[dict[str, Any]], style: str) -> None:

@@ -40,39 +40,54 @@ log = logging.getLogger(__name__)
 WORTH_PROCESSES = 20_000  # problems; each process takes a second to start
 _EXPLAINED = ("waves", "last_wave_fill", "padding", "occupancy", "k_steps", "overlap_us")
 _USUAL = {"num_warps": 4, "num_stages": 2, "split_k": 1}
+_MEANINGS = {
+    "block_m": "the tile's rows",
+    "block_n": "its columns",
+    "block_k": "its step along K",
+    "num_warps": "warps or waves in a workgroup",
+    "num_stages": "of the pipeline",
+    "split_k": "slices that K is cut into",
+}
 _LEGEND = (
     "efficiency: predicted, as a share of the first pick's speed. padding: work done over work needed. "
-    "occupancy: workgroups that fit on one unit, estimated. overlap_us: compute that hides each load."
+    "occupancy: workgroups that fit on one SM or CU, estimated. overlap_us: compute that hides each load."
 )
 
 
 def add_commands(commands: Any) -> None:
     parser = shared.add_command(commands, "predict", predict)
     shared.add_device(parser)
-    shared.add_kernel(parser)
-    shared.add_picker(parser)
-    parser.add_argument("--top", type=shared.count, help="configs for each problem (default: 1)")
-    parser.add_argument("--max-configs", type=shared.count, metavar="N", help="hold the model to its N most useful")
-    parser.add_argument("--explain", action="store_true", help="show the leaders, and what decided among them")
-    parser.add_argument("--shapes", metavar="FILE", help="a table of problems or a program's log; - is standard input")
-    parser.add_argument("--candidates", metavar="FILE", help="a table of the only configs to rank")
-    shared.add_where(parser)
+    parser.add_argument(
+        "--shapes", metavar="FILE", help=f"{shared.SHAPES_HELP}. A problem's flags then give what it does not state"
+    )
+    parser.add_argument("--top", type=shared.count, metavar="N", help="configs for each problem (default: 1)")
+    parser.add_argument("--explain", action="store_true", help="show the best five, and what decided among them")
     add_format(parser)
     shared.add_problem(parser)
+    who = parser.add_argument_group("who picks")
+    shared.add_kernel(who)
+    shared.add_picker(who)
+    among = parser.add_argument_group("among which configs")
+    shared.add_where(among)
+    among.add_argument("--candidates", metavar="FILE", help="a table of the only configs to rank")
+    among.add_argument(
+        "--max-configs", type=shared.count, metavar="N", help="only the model's N most useful, to bound the compiles"
+    )
 
     parser = shared.add_command(commands, "check", check_config)
     shared.add_device(parser)
     shared.add_kernel(parser)
-    parser.add_argument("--model", help="a model file, which brings its kernel, its knobs and its --where")
+    parser.add_argument("--model", metavar="FILE", help="a model, which brings its kernel, its knobs and its --where")
     shared.add_where(parser)
-    for name in FIELDS:
-        default = f" (default: {_USUAL[name]})" if name in _USUAL else ""
-        parser.add_argument(flag(name), type=int, metavar="N", help=f"the config's {name}{default}")
-    parser.add_argument(
-        "--knob", action="append", default=[], metavar="NAME=VALUE", help="one of the kernel's own knobs"
-    )
     parser.add_argument(
         "--compile", action="store_true", help="ask Triton or IREE for registers, spills and shared bytes"
+    )
+    config = parser.add_argument_group("the config")
+    for name in FIELDS:
+        default = f" (default: {_USUAL[name]})" if name in _USUAL else ""
+        config.add_argument(flag(name), type=int, metavar="N", help=_MEANINGS[name] + default)
+    config.add_argument(
+        "--knob", action="append", default=[], metavar="NAME=VALUE", help="one of the kernel's own knobs"
     )
     shared.add_problem(parser)
 

@@ -11,6 +11,7 @@ from ..data.labels import TIMINGS
 from ..errors import InputError
 from .kinds import in_order, size_classes
 from .scoring import Scores, average, gain, is_worse
+from .summary import interval_text
 
 WORST_SHOWN = 10
 
@@ -74,8 +75,7 @@ class Comparison:
             f"A: {safe(self.names[0])}. B: {safe(self.names[1])}. {dataset.labels.score_name.capitalize()} on "
             f"{safe(', '.join(dataset.device_names))} {dataset.labels.name} "
             f"of the {safe(dataset.metadata.kernel)} kernel.",
-            f"B's {'speed over' if timed else 'agreement less'} A's: {change['mean']:.3f} "
-            f"(95% interval {change['interval'][0]:.3f} to {change['interval'][1]:.3f}). "
+            f"B's {'speed over' if timed else 'agreement less'} A's: {change['mean']:.3f} ({interval_text(change)}). "
             f"{worse.sum():,} of {len(worse):,} problems {'get over 5% slower' if timed else 'lose their agreement'}.",
             tabulate(rows, headers, style, disable_numparse=True),
         ]

@@ -45,8 +45,8 @@ def compute_metrics(
 ) -> dict[str, Any]:
     """Score a model, or a way to train one, beside the baselines.
 
-    A way to train is refitted without the test fifth and scored on it, or with `every_fold` on each fifth in turn.
-    A ready model is scored on every problem. Baselines never see the fifth that they answer.
+    A way to train is refitted without the test split and scored on it, or with `every_fold` on each fold in turn.
+    A ready model is scored on every problem. Baselines never see the fold that they answer.
     """
     dataset, is_ready = noticing_gaps(dataset.comparable()), isinstance(model, Model)
     if isinstance(model, Model):
@@ -61,9 +61,9 @@ def compute_metrics(
         part = dataset.subset(sweep for sweep in dataset.sweeps if sweep.problem.op == op)
         results += _evaluate_op(part, op, model, folds, users)
     if not results:
-        raise InputError("too few problems to evaluate: none with a result falls in the held-out fifth")
+        raise InputError("too few problems to evaluate: none with a result falls in the test split")
     split = (
-        "every problem, with the given model" if is_ready else "each fifth in turn" if every_fold else "the test fifth"
+        "every problem, with the given model" if is_ready else "each fold in turn" if every_fold else "the test split"
     )
     return {
         "format_version": 1,

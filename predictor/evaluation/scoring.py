@@ -89,7 +89,7 @@ def interval(dataset: Dataset, values: np.ndarray) -> list[float]:
 def distribution(dataset: Dataset, values: np.ndarray) -> dict[str, Any]:
     known = values[~np.isnan(values)]
     summary = {"problems": len(known), "mean": average(dataset, values), "interval": interval(dataset, values)}
-    return summary | dataset.labels.tails(known)
+    return summary | {"groups": len(set(dataset.groups[~np.isnan(values)]))} | dataset.labels.tails(known)
 
 
 def agreement(dataset: Dataset, answers: Sequence[Answer]) -> dict[str, float]:

@@ -1,9 +1,9 @@
 """An evaluation in words and tables, shared by the terminal and the page."""
 
+from collections.abc import Callable
 from typing import Any
 
-from tabulate import tabulate
-
+LEAST_GROUPS = 5  # for an interval. Resampling fewer gives one that is far too narrow, and for one group a point
 VENDOR_LIBRARY = "vendor library"  # its name among a result's references
 USERS_BASELINE = "your baseline"  # and this among its pickers
 GROUPS = {
@@ -56,34 +56,64 @@ def picker_table(result: dict[str, Any], winners_only: bool) -> tuple[list[str],
     return ["efficiency", "problems", *columns.values(), "unmeasured"], rows
 
 
+def title(metrics: dict[str, Any], result: dict[str, Any]) -> str:
+    """A kernel whose problems are neither GEMMs nor convs goes by its own name."""
+    return f"{result['device']} {metrics['data']['kernel'] if result['op'] == 'custom' else result['op']}"
+
+
+def interval_text(figures: dict[str, Any], shown: Callable[[float], str] = "{:.3f}".format) -> str:
+    if figures["groups"] < LEAST_GROUPS:
+        return f"no interval, which takes {LEAST_GROUPS} groups of problems: there are {figures['groups']}"
+    return "95% interval {} to {}".format(*map(shown, figures["interval"]))
+
+
 def answer(result: dict[str, Any], winners_only: bool) -> str:
     """To "should I switch?": no more than the interval allows, and never yes on problems that the model has seen."""
-    if lead_baseline(result) is None or result["trained_on"]:
+    if (baseline := lead_baseline(result)) is None or result["trained_on"]:
         return "Cannot tell"
-    low, high = result["pickers"][lead_baseline(result)]["model_gain"]["interval"]
-    even = 0 if winners_only else 1
+    if (change := result["pickers"][baseline]["model_gain"])["groups"] < LEAST_GROUPS:
+        return "Cannot tell"
+    (low, high), even = change["interval"], 0 if winners_only else 1
     return "Yes" if low > even else "No" if high < even else "Too close to call"
 
 
 def verdicts(metrics: dict[str, Any], result: dict[str, Any]) -> list[str]:
-    """Against the user's baseline, and against the strongest."""
+    """Sentences on how the model does: alone, against the user's baseline, and against the strongest."""
     names = dict.fromkeys(filter(None, (lead_baseline(result), result["strongest_baseline"])))
-    return [_verdict(metrics["data"], result, name) for name in names] or ["There is too little data for a baseline."]
+    sentences = [sentence for name in names for sentence in _verdict(metrics["data"], result, name)]
+    return [_standing(metrics, result), *(sentences or ["There is too little data for a baseline."])]
 
 
-def _verdict(data: dict[str, Any], result: dict[str, Any], baseline: str) -> str:
-    change, whose = result["pickers"][baseline]["model_gain"], f"the strongest baseline ({baseline})"
-    (low, high), whose = change["interval"], baseline if baseline == USERS_BASELINE else whose
+def _verdict(data: dict[str, Any], result: dict[str, Any], baseline: str) -> tuple[str, str]:
+    change = result["pickers"][baseline]["model_gain"]
+    whose = baseline if baseline == USERS_BASELINE else f"the strongest baseline, {baseline}"
     if data["winners_only"]:
         return (
-            f"Against {whose}, agreement on {data['agreement_on']} changes by "
-            f"{100 * change['mean']:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f}). "
-            f"It is lost on {change['worse']:,} of {change['problems']:,} problems and won on {change['better']:,}."
+            f"Agreement is {_in_points(change['mean'])} points against {whose} ({interval_text(change, _in_points)}).",
+            f"It is lost on {change['worse']:,} of {change['problems']:,} problems, and won on {change['better']:,}.",
         )
     return (
-        f"The model's picks run {change['mean']:.3f} times as fast as those of {whose} (95% interval "
-        f"{low:.3f} to {high:.3f}). {change['worse']:,} of {change['problems']:,} problems get over 5% slower, "
-        f"and {change['better']:,} over 5% faster."
+        f"Its picks run {change['mean']:.3f} times as fast as those of {whose} ({interval_text(change)}).",
+        f"{change['better']:,} of {change['problems']:,} problems get over 5% faster, "
+        f"and {change['worse']:,} over 5% slower.",
+    )
+
+
+def _in_points(share: float) -> str:
+    return f"{100 * share:+.1f}"
+
+
+def _standing(metrics: dict[str, Any], result: dict[str, Any]) -> str:
+    model, problems = result["pickers"]["model"], f"{result['problems']:,} problems"
+    problems += "" if result["trained_on"] else " that it never saw"
+    if metrics["data"]["winners_only"]:
+        return (
+            f"On {problems}, the model agrees with the tuner's {metrics['data']['agreement_on']} "
+            f"in {model['mean']:.1%}. That is no speed-up, since the data has no times."
+        )
+    return (
+        f"On {problems}, the model's pick reaches {model['mean']:.1%} of the best config's speed, "
+        f"and {model['worst']:.0%} at worst."
     )
 
 
@@ -109,21 +139,15 @@ def caveats(metrics: dict[str, Any], result: dict[str, Any]) -> list[str]:
 
 
 def terminal_text(metrics: dict[str, Any]) -> str:
-    winners_only, parts = metrics["data"]["winners_only"], []
+    """Each answer with its reasons. Of the caveats it has only the one that voids them, and the page has all."""
+    parts = []
     for result in metrics["results"]:
-        headers, rows = picker_table(result, winners_only)
-        lines = [
-            f"{result['device']} {result['op']}, {metrics['data']['kernel']} kernel: {metrics['split']}",
-            *verdicts(metrics, result),
-            tabulate(rows, headers, disable_numparse=True),
-            *(f"The model did not answer {count} problems: {why}." for why, count in result["fallbacks"].items()),
-            *(
-                f"Limit on {limit['limit']}: prunes {limit['pruned']:,} results and {limit['winners_lost']} winners"
-                + (f"; the best pruned reaches {limit['best_efficiency']:.3f}." if limit["best_efficiency"] else ".")
-                for limit in result["limits"]
-                if limit["pruned"]
-            ),
-            *caveats(metrics, result),
-        ]
-        parts.append("\n".join(lines))
+        reasons = verdicts(metrics, result)
+        reasons += caveats(metrics, result)[:1] if result["trained_on"] else []
+        if declined := sum(result["fallbacks"].values()):
+            reasons.append(f"The model left {declined:,} of the problems to its fallback.")
+        verdict = answer(result, metrics["data"]["winners_only"])
+        parts.append(
+            "\n  ".join([f"Should you switch to the model for {title(metrics, result)}? {verdict}.", *reasons])
+        )
     return "\n\n".join(parts)

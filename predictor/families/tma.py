@@ -140,7 +140,7 @@ class Tma(TiledFamily):
     def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
         persistent, halves, patch_h, patch_w = (config.knobs.get(name, 0) for name in self.knobs)
         yield from shape_checks(signature, config, device, least_side=16)
-        yield Check("persistent", persistent >= 0, f"{persistent} programs for each unit", "0 or more")
+        yield Check("persistent", persistent >= 0, f"{persistent} programs for each SM", "0 or more")
         # Otherwise the halves lie in different warps, and pass through shared memory.
         rows = _instruction_rows(signature, config)
         can_halve = rows >= 16 * config.num_warps and min(config.tile[:2]) >= WARP_GROUP_ROWS

@@ -6,7 +6,7 @@ import pytest
 from conftest import CONFIG_COLUMNS, DATA
 
 from predictor import Config, predict
-from predictor.data.storage import load_dataset
+from predictor.data.storage import load_dataset, save_dataset
 from predictor.evaluation import pickers
 from predictor.evaluation.metrics import compute_metrics
 from predictor.evaluation.pickers import Answer
@@ -50,7 +50,11 @@ def test_conv_accuracy_with_peers_and_ceiling(cli, tmp_path):
     assert result["strongest_baseline"] == "nearest measured problem"
     assert result["pickers"]["Inductor's max-autotune list"]["mean"] == pytest.approx(0.76, abs=0.04)
     assert result["references"]["noise ceiling"]["mean"] == pytest.approx(0.997, abs=0.001)
-    assert "timed in these kernels, not their own" in out
+    verdict, standing, *_, last = out.splitlines()
+    assert verdict == "Should you switch to the model for h100 conv2d? Yes."
+    assert f"reaches {result['pickers']['model']['mean']:.1%} of the best config's speed" in standing
+    assert last.endswith(str(tmp_path / "report.html"))
+    assert "timed in these kernels, not their own" in (tmp_path / "report.html").read_text()
 
 
 def test_the_fallback_reaches_three_quarters_on_h100_gemm():
@@ -64,3 +68,16 @@ def test_the_fallback_reaches_three_quarters_on_h100_gemm():
 
 def test_scoring_a_model_on_its_own_data_says_so(cli, small_file, model_file, tmp_path):
     assert "trained on 120 of these 120" in cli("evaluate {} --model {} --out {}", small_file, model_file, tmp_path)
+
+
+def test_one_layer_gives_no_interval_and_no_verdict(cli, small, tmp_path):
+    """Its problems are alike, so they say nothing of another layer."""
+    training, test = small.split()
+    one_layer = [sweep for sweep in test.sweeps if sweep.problem.layer == test.sweeps[0].problem.layer]
+    save_dataset(small.subset(training.sweeps + one_layer), tmp_path / "all.parquet")
+    save_dataset(small.subset(one_layer), tmp_path / "one.parquet")
+    evaluated = cli("evaluate {} --quick --out {}", tmp_path / "all.parquet", tmp_path)
+    assert evaluated.splitlines()[0].endswith("Cannot tell.")
+    for out in (evaluated, cli("compare iree-default seeds {} --threshold 5000", tmp_path / "one.parquet")):
+        assert "no interval" in out
+        assert "95%" not in out

@@ -197,7 +197,7 @@ def test_evaluate_leads_with_the_users_baseline(cli, model, own_picks, folder, t
     (result,) = json.loads((tmp_path / "metrics.json").read_text())["results"]
     theirs = result["pickers"][result["lead_baseline"]]
     assert theirs["mean"] == pytest.approx(np.exp(np.log(own_picks).mean()), rel=1e-4)
-    assert f"{theirs['model_gain']['mean']:.3f} times as fast as those of your baseline" in out.splitlines()[1]
+    assert f"{theirs['model_gain']['mean']:.3f} times as fast as those of your baseline" in out.splitlines()[2]
 
 
 def test_compare_takes_it_too(cli, model, own_picks, folder):

@@ -3,6 +3,7 @@
 import re
 
 from ...device import Device, known_devices
+from ...driver import current_name
 from ...errors import InputError
 
 # The first rule that matches a product gives its driver's name, in capitals unless the rule says otherwise.
@@ -52,9 +53,7 @@ _OF_VLLM = {
 def name_in_files(given: str, device: Device, engine: str) -> str:
     """`given` is how the user named the device. A driver's name is kept, since one product may have several."""
     if given == "auto":
-        import torch
-
-        given = torch.cuda.get_device_name()
+        given = current_name()
     if engine == "vllm" and device.name in _OF_VLLM and not given.endswith("HF"):
         return _OF_VLLM[device.name]
     if re.match("(NVIDIA|AMD|Tesla|Radeon)[ _]", given):
