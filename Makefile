@@ -3,23 +3,34 @@ BIN := .venv/bin
 DATA := datasets/sm_90
 ROCM_PATH ?= /opt/rocm
 AITER_PATH ?= ../aiter
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
+OTHER_VERSIONS := .venv/.installed-triton-3.6 .venv/.installed-torch-2.11 .venv/.installed-engines
 
-.PHONY: demo test lint models moe-models amd-models
+.PHONY: demo test test-all test-slow other-versions lint docs models moe-models amd-models
 
-# Set up, then train, predict and evaluate on a part of the bundled data: the H200 GEMMs.
+# On a part of the bundled data, the H200's GEMMs, and with fewer trees than the shipped models have.
 demo: .venv/.installed
-	$(BIN)/predictor train $(DATA)/h200-gemm.parquet --out out/demo.model
+	$(BIN)/predictor train $(DATA)/h200-gemm.parquet --quick --out out/demo.model
 	$(BIN)/predictor predict --device h200 --model out/demo.model --m 32 --n 4096 --k 4096 --trans-b --top 3
-	$(BIN)/predictor evaluate $(DATA)/h200-gemm.parquet --out out/demo
+	$(BIN)/predictor evaluate $(DATA)/h200-gemm.parquet --quick --out out/demo
 
-# The extras are installed without bytecode, and the tests write what they need of it, which is far less.
-test: .venv/.installed-test .venv/.installed-engines .venv/.installed-oracles .venv/.installed-triton-3.6 .venv/.installed-torch-2.11
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2
+test: .venv/.installed-test .venv/.installed-triton
+	$(PYTEST) -m "not slow"
+
+test-all: test test-slow
+
+test-slow: .venv/.installed-test .venv/.installed-triton .venv/.installed-test-all other-versions
+	$(PYTEST) -m slow
+
+other-versions: $(OTHER_VERSIONS)
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/.installed-test .venv/.installed-triton
+	$(BIN)/python docs/make_api.py > docs/api.md
 
 # H100 and H200 share a model for each op, which is more accurate on both than a model each.
 models: .venv/.installed
@@ -57,8 +68,12 @@ amd-models: .venv/.installed
 # Installing compiles the scorer's loops, so a change to them installs again.
 .venv/.installed: pyproject.toml setup.py predictor/model/loops.pyx predictor/model/vectors.h
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=25.1'
 	$(BIN)/pip install --quiet --editable .
 	touch $@
+
+# After PyTorch, which may pin another.
+.venv/.installed-triton: .venv/.installed-test
 
 # The oldest Triton that we support, which the bundled timings were made with. Tests put it first on the path.
 .venv/.installed-triton-3.6: | .venv/.installed
@@ -79,6 +94,7 @@ amd-models: .venv/.installed
 	rm -r .venv/wheels
 	touch $@
 
-.venv/.installed-%: .venv/.installed
-	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
+# A dependency group of pyproject.toml. It gets no bytecode: the tests write what they need of it, which is far less.
+.venv/.installed-%: pyproject.toml | .venv/.installed
+	$(BIN)/pip install --quiet --no-compile --group $*
 	touch $@

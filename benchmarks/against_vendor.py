@@ -12,20 +12,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import layers
 import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
 import triton
 from scipy.stats import gmean
+from support import layers
 from tabulate import tabulate
-from turns import median_times_us
 
 from predictor import Config, Gemm, get_device, gpu, load_dataset, rank
 from predictor.data.storage import bundled_datasets
 from predictor.families.ours import runner
-from predictor.gpu.collect.bench import Ring, on_cold_outputs, shaped, time_in_graph
+from predictor.gpu.collect.bench import Ring, Step, on_cold_outputs, shaped, time_in_graph
 from predictor.gpu.kernels.launch import ClassicLaunch, TmaLaunch, element_counts
 from predictor.problem import Problem
 
@@ -40,6 +39,14 @@ def by_us(problem: Problem, a: torch.Tensor, b: torch.Tensor, **how: Any) -> tor
     if isinstance(problem, Gemm):
         return gpu.matmul(a, b, **how)
     return gpu.conv2d(a, b, stride=problem.stride, padding=problem.pad_h, **how)
+
+
+def median_times_us(jobs: dict[str, Step], launches: int) -> dict[str, float]:
+    """All run in one CUDA graph, in shuffled turns, so that none gains from its place."""
+    steps, random = list(jobs.values()), np.random.default_rng(0)
+    order = np.concatenate([random.permutation(len(jobs)) for _ in range(ROUNDS)])
+    times_us = time_in_graph([steps[index] for index in order], launches, warm_up=True)
+    return {name: np.median(times_us[order == index]) for index, name in enumerate(jobs)}
 
 
 def race(problem: Problem) -> dict[str, Any]:
@@ -60,7 +67,7 @@ def race(problem: Problem) -> dict[str, Any]:
 
     jobs = [on_cold_outputs(partial(on_rings, side)) for side in sides.values()]
     launches = int(np.clip(2000 // time_in_graph(jobs[:1], 1, warm_up=True)[0], 1, 12))
-    medians_us = median_times_us(dict(zip(sides, jobs)), ROUNDS, launches)
+    medians_us = median_times_us(dict(zip(sides, jobs)), launches)
     torch.cuda.empty_cache()
     return {"problem": str(problem), "runner": runner(picks[0]), **medians_us}
 

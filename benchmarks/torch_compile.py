@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from networks import CASES, Case
 from scipy.stats import gmean
+from support.networks import CASES, Case
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.utils import fresh_cache
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .evaluation.report import evaluate
     from .training.training import train
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 __all__ = [
     "Config",
     "Conv2d",

@@ -14,10 +14,15 @@ FIELDS = ("block_m", "block_n", "block_k", "num_warps", "num_stages", "split_k")
 
 @dataclass(frozen=True)
 class Config(Mapping[str, Value]):
-    """A frozen mapping from names to values. The fields are those that most kernels have, and `knobs` are the rest.
+    """How a kernel is to run a problem. It is a frozen mapping, so `dict(config)` gives all its values.
 
-    Tile sizes are in elements. `num_stages` is None where a kernel has no such knob, and 0 means no prefetch.
-    A config of a user's table has the table's names as its keys, and None for a field that the table lacks.
+    - `block_m`, `block_n`, `block_k`: the tile, in elements.
+    - `num_warps`: the warps, waves or subgroups of a workgroup.
+    - `num_stages`: of the pipeline. It is None where a kernel has no such knob, and 0 means no prefetch.
+    - `split_k`: the slices that K is cut into.
+    - `knobs`: any further values, by name.
+    - `names`: set by us for a config of your own table, which has that table's names as its keys. A field that the
+      table lacks is None.
     """
 
     block_m: int

@@ -31,26 +31,48 @@ _AMD_INSTRUCTIONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
+    """A GPU. `get_device` gives one, and a `.toml` file has these same keys.
+
+    - `name`, `arch`: such as "h100" and "sm_90".
+    - `units`: the count of SMs, of CUs on CDNA, or of WGPs on RDNA.
+    - `l2_mib`, `bandwidth_tb_s`: the L2 cache's size, and the memory's rate.
+    - `tflops`: the dense peak for each family of dtypes, such as `{"f16": 989}`.
+
+    A known arch brings the rest:
+
+    - `subgroup_size`: the lanes of a warp or wave. `max_threads`: of a workgroup.
+    - `max_registers`: that one lane can address. `registers_per_simd`: that a SIMD has for each lane.
+    - `max_waves_per_simd`: that a SIMD holds at once.
+    - `shared_bytes`: of shared memory or LDS, for one workgroup. `shared_bytes_per_unit`: for all on an SM or CU.
+    - `mma`: the [M, N, K] of the matrix instructions, for each family of dtypes.
+    - `fp8_is_fnuz`: whether its fp8 is of gfx942's kind.
+    - `bare_arch`: whether it was named by its arch alone, and filled in from a typical product.
+
+    These feed time estimates only. Left at 0, they are the arch's:
+
+    - `clock_ghz`: the clock. `l2_bytes_per_clock`: for each SM or CU, while all of them read.
+    - `mma_rows`: of the fastest matrix instruction. Hopper's has 64, and takes four warps.
+    """
+
     name: str
     arch: str
-    units: int  # SMs, CDNA CUs or RDNA WGPs
+    units: int
     l2_mib: float
     bandwidth_tb_s: float
-    tflops: Mapping[str, float]  # dense peak, by dtype family
+    tflops: Mapping[str, float]
     subgroup_size: int
-    max_registers: int  # that one lane can address
-    registers_per_simd: int  # per lane
+    max_registers: int
+    registers_per_simd: int
     max_waves_per_simd: int
-    shared_bytes: int  # for one workgroup
+    shared_bytes: int
     shared_bytes_per_unit: int
-    mma: Mapping[str, Sequence[Sequence[int]]]  # [M, N, K] of the matrix instructions, by dtype family
+    mma: Mapping[str, Sequence[Sequence[int]]]
     max_threads: int = 1024
     fp8_is_fnuz: bool = False
-    bare_arch: bool = False  # asked for by arch alone, and filled in from a typical product
-    # These feed time estimates only. Left at 0, they are the arch's.
+    bare_arch: bool = False
     clock_ghz: float = 0
-    l2_bytes_per_clock: float = 0  # for each unit, while all of them read
-    mma_rows: int = 0  # of the fastest matrix instruction. Hopper's has 64, and takes four warps
+    l2_bytes_per_clock: float = 0
+    mma_rows: int = 0
 
     def __post_init__(self) -> None:
         values, of_arch = self.__dict__, _ASSUMED | _catalog()["arch"].get(self.arch, {})

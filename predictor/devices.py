@@ -11,9 +11,10 @@ DeviceLike = Device | PathLike
 
 
 def get_device(device: DeviceLike) -> Device:
-    """A product (`h100`), a name as a driver prints it, a bare arch (`gfx1201`), or the path of a `.toml` file.
+    """The GPU that `device` names.
 
-    "auto" is PyTorch's current GPU.
+    That is a product ("h100"), a name as a driver prints it, a bare arch ("gfx1201"), the path of a `.toml` file, or
+    "auto" for PyTorch's current GPU. A `Device` is returned as it is.
     """
     if isinstance(device, Device):
         return device

@@ -6,7 +6,7 @@ from types import UnionType
 
 
 class InputError(ValueError):
-    """Bad input. The message is one line that names the cause."""
+    """The `ValueError` for any bad input. The message is one line that names the cause."""
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> InputError:

@@ -18,7 +18,7 @@ _SYNTAX = (
 
 
 class Check(NamedTuple):
-    """One limit, applied to one config."""
+    """One limit on one config: its `name`, whether the config `passed`, and the `need` and the `limit` in words."""
 
     name: str
     passed: bool

@@ -21,7 +21,10 @@ PER_AXIS = ("stride", "dilation")  # one number, or a pair for the height and th
 
 
 class Signature(NamedTuple):
-    """What a compiler specializes a kernel on. Problems with one signature share their candidates and limits."""
+    """A specialization key: what a compiler specializes a kernel on.
+
+    Problems with one signature share their candidates and limits.
+    """
 
     op: str
     dtype: str  # the family
@@ -105,7 +108,14 @@ class _Usual:
 
 @dataclass(frozen=True)
 class Gemm(_Usual):
-    """out[batch, m, n] = a[batch, m, k] @ b[batch, k, n]. `trans_b`: b is stored [n, k], as in `nn.Linear`."""
+    """A matrix multiply, row-major: `out[batch, m, n] = a[batch, m, k] @ b[batch, k, n]`.
+
+    - `m`, `n`, `k`, `batch`: those sizes.
+    - `dtype`: of the inputs, such as "bf16", "f16", "f32", "tf32", "i8" or "fp8_e4m3".
+    - `trans_a`: a is stored [k, m].
+    - `trans_b`: b is stored [n, k], as in `nn.Linear`.
+    - `out_dtype`: by default the inputs' type, but bf16 for fp8, f32 for tf32 and i32 for i8.
+    """
 
     op: ClassVar[str] = "gemm"
     direction: ClassVar[str] = FORWARD
@@ -117,7 +127,7 @@ class Gemm(_Usual):
     batch: int = 1
     trans_a: bool = False
     trans_b: bool = False
-    out_dtype: str = ""  # the input's type; bf16 for fp8, f32 for tf32, i32 for i8
+    out_dtype: str = ""
 
     def __post_init__(self) -> None:
         _normalize(self, ("m", "n", "k", "batch"))
@@ -214,7 +224,14 @@ def direction_named(name: object) -> str:
 class Conv2d(_Usual):
     """A convolution, or one of its gradients. In every direction, the fields describe the forward conv.
 
-    Padding is on each side, and channels are totals over all groups. `stride` and `dilation` may be (height, width).
+    - `batch`, `in_h`, `in_w`: the input's images, and their height and width.
+    - `in_channels`, `out_channels`: totals over all `groups`.
+    - `filter_h`, `filter_w`: a filter's height and width.
+    - `stride`, `dilation`: a number, or a pair for the height and the width.
+    - `pad_h`, `pad_w`: the padding on each side.
+    - `layout`: "nhwc" or "nchw".
+    - `dtype`, `out_dtype`: as for a `Gemm`.
+    - `direction`: "forward", "backward_data" or "backward_weights".
     """
 
     op: ClassVar[str] = "conv2d"

@@ -26,13 +26,24 @@ ProblemLike = AnyProblem | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Prediction:
+    """One pick, with who made it and why.
+
+    - `config`: the `Config`.
+    - `source`: "model", or "heuristic" where the fallback answered.
+    - `device`: the name that the device resolved to.
+    - `reason`: why the fallback answered, or what is unusual about the model's answer.
+    - `extrapolated`: whether the model is of another arch, or never saw problems like this one.
+    - `efficiency`: the predicted speed, as a share of the first pick's. Only a model of timings gives one.
+    - `model`: which one answered: its path, "shipped ..." or "given".
+    """
+
     config: Config
-    source: str  # "model", or "heuristic" for the fallback
-    device: str  # what the device's name resolved to
-    reason: str | None = None  # why the fallback answered, or what is unusual about the model's answer
+    source: str
+    device: str
+    reason: str | None = None
     extrapolated: bool = False
-    efficiency: float | None = None  # predicted, as a share of the first pick's speed; only from models of timings
-    model: str | None = field(default=None, compare=False)  # whose answered: a path, "shipped ..." or "given"
+    efficiency: float | None = None
+    model: str | None = field(default=None, compare=False)
 
 
 class Query(NamedTuple):
@@ -60,7 +71,17 @@ def predict(
     max_configs: int | None = None,
     where: str | None = None,
 ) -> Prediction:
-    """The best config for a problem: the first of `rank`, remembered."""
+    """The best config for a problem. Nothing is timed, and a repeated call is answered from memory.
+
+    - `problem`: a `Gemm`, a `Conv2d`, or a mapping with the problem's columns of a model's table.
+    - `device`: whatever `get_device` takes, such as "h100".
+    - `kernel`: who will run the config. It is the model's own kernel, or else "triton".
+    - `model`: a `Model` or its path. Without one, the nearest to the device answers, of those that ship and those in
+      the folder that the environment variable `TILE_PREDICTOR_MODELS` names.
+    - `heuristic`: ask no model, but "seeds" (the default heuristic), a named seed table or a `.toml` file.
+    - `max_configs`: hold the model to its so many most useful configs for this dtype, layout and alignment.
+    - `where`: one more hard limit, such as "split_k == 1 and block_k <= 128".
+    """
     if heuristic is None:  # which may name a file that changes
         try:
             return _remembered(problem, get_device(device), kernel, opened(model), where, max_configs, users_models())
@@ -91,13 +112,10 @@ def rank(
 ) -> list[Prediction]:
     """Up to `top` configs that pass the hard limits, best first.
 
-    `problem` is a `Gemm`, a `Conv2d`, or a mapping with the problem's columns of the model's table.
-    `kernel` is the model's own, or "triton". Without `model`, the nearest to the device answers, of those in the
-    folder TILE_PREDICTOR_MODELS and those that ship.
-    `heuristic` forces a heuristic: "seeds", a named seed table or a `.toml` file. `where` is one more hard limit, as
-    in "split_k == 1 and block_k <= 128". `candidates` are the only configs to consider. Without them, `split_k=False`
-    leaves out the configs that split K, and `max_configs` holds a model to its most useful configs for this dtype,
-    layout and alignment.
+    `problem`, `device`, `kernel`, `model`, `heuristic`, `max_configs` and `where` are as for `predict`.
+
+    - `candidates`: the only configs to consider. `split_k` and `max_configs` do not bind them.
+    - `split_k`: False leaves out the configs that split K.
     """
     query = make_query(problem, get_device(device), kernel, opened(model), where, max_configs)
     query = query._replace(
@@ -124,7 +142,10 @@ def check(
     model: ModelLike | None = None,
     where: str | None = None,
 ) -> list[Check]:
-    """Every hard limit, with what the config needs and whether it passed. A model brings those of its own kernel."""
+    """Every hard limit on a `config`, with what the config needs and whether it passed.
+
+    `problem`, `device`, `kernel` and `where` are as for `predict`. A `model` brings its kernel and its own `where`.
+    """
     query = make_query(problem, get_device(device), kernel, opened(model), where)
     require_type("config", config, Mapping, "a predictor.Config")
     return limits_on(query, query.model, query.family.config(config))

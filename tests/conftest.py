@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +33,17 @@ def python(*arguments, **variables):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def installed(*folders):
+    """As a PYTHONPATH. Python passes over a missing folder, so a test would run on the wrong version unseen."""
+    assert all(folder.is_dir() for folder in folders), "run this through `make test-all`, which installs what it needs"
+    return os.pathsep.join(map(str, folders))
+
+
+def passed_in_another_process(*arguments, **variables):
+    """How many tests passed there. A failure raises, and one that is skipped does not count."""
+    return int(re.search(r"(\d+) passed", python("-m", "pytest", "-q", *arguments, **variables))[1])
 
 
 @pytest.fixture(autouse=True)

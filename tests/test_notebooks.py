@@ -6,11 +6,13 @@ from conftest import ROOT
 
 import predictor
 
-nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
 
-
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_it_runs_on_the_public_api(path, tmp_path):
+    import nbclient
+    import nbformat
+
     (tmp_path / "datasets").symlink_to(ROOT / "datasets")
     (tmp_path / "notebooks").mkdir()
     notebook = nbformat.read(shutil.copy(path, tmp_path / "notebooks"), as_version=4)

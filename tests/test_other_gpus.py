@@ -147,7 +147,7 @@ def test_an_unlisted_gpu_is_scaled_from_its_like_and_says_so_once(caplog):
     assert device.tflops["f16"] == pytest.approx(relative.tflops["f16"] * 60 / 170)
     assert device_from(report) is device
     assert len(caplog.messages) == 1
-    assert "rtx5090 (sm_120), scaled from 170 units to its 60" in caplog.text
+    assert "rtx5090 (sm_120), scaled from 170 SMs or CUs to its 60" in caplog.text
     assert device_from(Report("NVIDIA RTX A5500", "sm_86", 80, 6)).tflops["f16"] == pytest.approx(125 * 80 / 72)
 
 

@@ -80,6 +80,7 @@ def test_a_stored_dataset_of_format_4_opens_whole():
     assert stored.to_frame().equals(expected.to_frame())
 
 
+@pytest.mark.slow
 def test_a_format_1_model_can_be_adapted(small):
     def mean_efficiency(data, model):
         configs = (rank(sweep.problem, "h200", model=model)[0].config for sweep in data.sweeps)

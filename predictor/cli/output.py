@@ -23,9 +23,10 @@ def print_rows(rows: list[dict[str, Any]], style: str) -> None:
         writer.writerow(map(_as_text, columns))
         writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
     else:
-        from tabulate import tabulate  # slow to import
+        import tabulate  # slow to import
 
-        print(tabulate(rows, "keys", disable_numparse=True))
+        tabulate.MIN_PADDING = 0  # or a dozen narrow columns would not fit a terminal
+        print(tabulate.tabulate(rows, "keys", disable_numparse=True))
 
 
 def print_verdict(text: str) -> None:

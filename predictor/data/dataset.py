@@ -86,6 +86,8 @@ class Sweep:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """What `load_dataset` returns: for each problem on a device, the configs that were tried and their times."""
+
     metadata: Metadata
     configs: list[Config]
     sweeps: list[Sweep]
@@ -100,6 +102,7 @@ class Dataset:
         return WINNERS if self.metadata.winners_only else TIMINGS
 
     def summary(self) -> str:
+        """One line with the counts of problems, timings and failed configs."""
         times = np.concatenate([sweep.times_us for sweep in self.sweeps])
         text = f"{len(self.sweeps):,} problems of the {self.metadata.kernel} kernel on {', '.join(self.device_names)}"
         if self.labels is WINNERS:
@@ -112,7 +115,7 @@ class Dataset:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each problem and config, with the columns of a dataset file."""
+        """A pandas table that has a row for each problem and config, with the columns of a dataset file."""
         sweeps = self.sweeps
         if len({sweep.problem.op for sweep in sweeps}) > 1:
             raise InputError("one table cannot hold both GEMMs and convs")
@@ -240,7 +243,7 @@ class Dataset:
         return replace(self, metadata=replace(self.metadata, winners_only=True, tuner_chose=False), sweeps=sweeps)
 
     def split(self, fold: int = TEST_FOLD) -> tuple["Dataset", "Dataset"]:
-        """Four fifths of the groups, and the fifth that is held out."""
+        """The problems of the other four folds, and those of this one."""
         held = self.groups % FOLDS == fold
         return (
             self.subset(sweep for sweep, out in zip(self.sweeps, held) if not out),

@@ -47,12 +47,14 @@ def load_dataset(
     tile: Sequence[str] | None = None,
     defaults: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Tables of timings and their journals, as one dataset. The keywords say what the files do not.
+    """The tables of timings at `paths`, as one dataset. The keywords say what the files do not.
 
-    A `kernel` that is not built in is your own, and its config is whatever columns the table has. Where the guess is
-    wrong, `problem`, `knobs` and `tile` name the columns. The kernel "auto" joins files of the kernels "triton" and
-    "triton-tma". With `winners`, only each problem's best config counts, and no time. `defaults` has values of a
-    problem's columns, such as {"dtype": "f16"}, for a table that does not state them.
+    - `device`: the GPU, for a table with no such column.
+    - `kernel`: who ran the configs. A name that is not built in is your own, and its config is whatever columns the
+      table has. "auto" joins files of the kernels "triton" and "triton-tma".
+    - `problem`, `knobs`, `tile`: the columns of each role, where they are guessed wrong.
+    - `winners`: only each problem's best config counts, and no time.
+    - `defaults`: values of a problem's columns, such as `{"dtype": "f16"}`, for a table that does not state them.
     """
     require_type("kernel", kernel, str | None, "a name")
     named = Named(problem, knobs, tile)

@@ -30,11 +30,15 @@ def evaluate(
     where: str | None = None,
     **training: Any,
 ) -> dict[str, Any]:
-    """Score a model beside the baselines, write `metrics.json` and `report.html` into `out`, and return the metrics.
+    """Score a model beside the baselines on a `dataset`, and return the metrics.
 
-    Without `model`, one is trained without the test fifth, by `train` with the further keywords, and scored on that
-    fifth; with `cross_validate`, on each fifth in turn. `command` is what the page shows as the way to reproduce it.
-    `baseline` is a table of your own heuristic's picks, to lead with. With `where`, only the configs that pass count.
+    - `out`: the folder for `metrics.json` and `report.html`, which replace any that are there.
+    - `model`: a `Model` or its path, to score on every problem. Without one, a model is trained without the test split
+      and scored on it, and `training` holds further keywords of `train`.
+    - `cross_validate`: hold out each of five folds in turn, which suits a small dataset.
+    - `command`: what the page shows as the way to reproduce it.
+    - `baseline`: a table of your own heuristic's picks, to lead with.
+    - `where`: only the configs that pass this count.
     """
     require_type("dataset", dataset, Dataset, "what load_dataset returns")
     require_path("out", out)

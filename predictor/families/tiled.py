@@ -34,7 +34,7 @@ class TiledFamily(Family[Problem]):
     takes_any_knob = False  # in a table of its timings
     has_stages = True
     fallback: Fallback = "heuristic"
-    heuristics: Mapping[str, str] = {"default heuristic": "seeds"}
+    heuristics: Mapping[str, str] = {"seed heuristic": "seeds"}
     agreement_on = "tile_depth_warps_stages", "tile, block_k, warps and stages"
     credits = (0.35, 0.1, 0.45, 0.1)  # for each level of `agreement`
 

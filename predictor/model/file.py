@@ -34,7 +34,7 @@ def scorer_of(model: Model) -> Scorer:
 
 @cached_until_changed
 def load_model(path: PathLike) -> Model:
-    """Open a model file."""
+    """The model in the file at `path`, of this release or any earlier one. Opening it runs no code."""
     check_size(path)
     version = 0
     try:

@@ -48,6 +48,8 @@ class Header:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """What `train` and `load_model` return. It serves one kernel, one op and one arch."""
+
     header: Header
     configs: list[Config]
     candidates: dict[Signature, list[int]]  # indices into `configs`, the most useful first
@@ -137,11 +139,12 @@ class Model:
         return sha256(b"".join(array.tobytes() for array in self._arrays().values())).hexdigest()
 
     def save(self, path: PathLike) -> None:
-        """As a NumPy archive of plain arrays and a JSON header, with no pickle."""
+        """Write it to `path`, replacing any file there."""
         with replacing(path) as scratch, scratch.open("wb") as file:
             np.savez_compressed(file, **self._arrays())
 
     def _arrays(self) -> dict[str, Any]:
+        """Plain ones and a JSON header, so that the file needs no pickle."""
         header = {
             "format_version": FORMAT_VERSION,
             **asdict(self.header),

@@ -49,10 +49,14 @@ def train(
     progress: bool = False,
     where: str | None = None,
 ) -> Model:
-    """A model of all the dataset's problems. The same data and seed give the same model.
+    """A model of all the problems of a `dataset`, which needs ten or more, of one op and one arch.
 
-    `max_configs` holds it to the best set of so many configs. `base` is a model to adapt, in place of a new one.
-    `where` is a hard limit that the model keeps, as in "block_m * block_n / num_warps <= 4096".
+    - `seed`: of the random numbers. The same data and seed give the same model.
+    - `quick`: fewer trees, which is a little less accurate and far sooner.
+    - `max_configs`: hold the model to the best set of so many configs.
+    - `base`: a `Model` or its path, to adapt in the place of a new one.
+    - `progress`: show a bar on a terminal.
+    - `where`: a hard limit that the model keeps, such as "block_m * block_n / num_warps <= 4096".
     """
     require_type("dataset", dataset, Dataset, "what load_dataset returns")
     if dataset.family.ranks_lists and (base is not None or max_configs is not None):

@@ -56,6 +56,7 @@ def as_cutlass(recorded):
     )
 
 
+@pytest.mark.slow
 def test_cutlass_trains_with_all_its_knobs(cli, recorded, tmp_path):
     rows = as_cutlass(recorded)
     rows.loc[rows.cta_n == 64, "Disposition"] = "incorrect"

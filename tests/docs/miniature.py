@@ -3,7 +3,6 @@
 The code paths are the real ones. Only the numbers of steps, trees and draws are cut, and no GPU is asked.
 """
 
-import runpy
 import sys
 from dataclasses import replace
 from importlib import import_module
@@ -15,11 +14,15 @@ COLLECTED = {
     "inductor": "datasets/sm_90/h100-inductor-gemm.parquet",
 }
 FEWER = {
-    "adapting": {"COUNTS": (12,), "DRAWS": 1},
-    "held_out": {"BUDGETS": (4, None)},
-    # Installing takes a minute, and `.ci/run` does it once already.
-    "latency": {"SHAPES": 100, "SHAPES_IN_A_FILE": 100, "PROCESSES": 2, "fresh_install": lambda _: sys.executable},
-    "training": {"PREDICTOR": (sys.executable, __file__)},
+    "other_gpus": {"COUNTS": (12,), "DRAWS": 1},
+    "accuracy": {"BUDGETS": (4, None)},
+    "speed": {
+        "SHAPES": 100,
+        "SHAPES_IN_A_FILE": 100,
+        "PROCESSES": 2,
+        "PREDICTOR": (sys.executable, __file__),
+        "fresh_install": lambda _: sys.executable,  # it takes a minute, and `.ci/run` does it once already
+    },
 }
 
 
@@ -44,20 +47,21 @@ def predictor(arguments):
         Path(options.out).write_bytes(Path(COLLECTED[options.kernel]).read_bytes())
 
     measure.collect = collect
-    if arguments[0] in ("train", "evaluate", "fit-seeds") or arguments[:2] == ["export", "c"]:
+    is_long = arguments[0] in ("train", "evaluate", "fit-seeds") or arguments[:2] == ["export", "c"]
+    if is_long and not {"examples/times.csv", "out/my.model"} & set(arguments):  # that table is small enough as it is
         spare_effort()
     status = main(arguments)
-    return 0 if (arguments[0], status) == ("compare", 1) else status  # a verdict, and no fault
+    if "--out" in arguments:
+        assert Path(arguments[arguments.index("--out") + 1]).stat().st_size > 0
+    return status
 
 
 def benchmark(script, arguments):
     spare_effort()
     sys.path.insert(0, "benchmarks")
-    sys.argv, name = [script, *arguments], Path(script).stem
-    if name not in FEWER:
-        return runpy.run_path(script, run_name="__main__") and 0
-    vars(module := import_module(name)).update(FEWER[name])
-    return module.main()
+    sys.argv, module = [script, *arguments], import_module(Path(script).stem)
+    vars(module).update(FEWER.get(module.__name__, {}))
+    exec(Path(script).read_text().partition('if __name__ == "__main__":')[2].strip(), vars(module))
 
 
 if __name__ == "__main__":

@@ -1,138 +1,95 @@
-"""Every command of the manual, as it is written there, on a small part of the bundled timings."""
+"""Every command of the manual as it is written there, held to the output that it shows. Also the benchmarks."""
 
-import json
-import os
+import doctest
 import re
-import shutil
-import subprocess
-import sys
-from dataclasses import replace
-from zlib import crc32
 
 import pytest
+from clone import run_in, write_clone
 from conftest import ROOT
 
-from predictor import Gemm, load_dataset
-from predictor.data.storage import save_dataset
-
-sys.path += [str(ROOT / "tests" / "formats"), str(ROOT / "tests" / "data")]
-import test_aiter
-import test_dialects
-import test_hipblaslt
-import test_miopen
-
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
-PROBLEMS = 60  # of each dataset
+NEED_ALL_DATA = ("docs/amd.md", "docs/devices.md")
+LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+# `make test` is what runs this.
+PREAMBLE = 'set -u; make() { [ "$1" = test ] || command make -s -o .venv/.installed BIN=bin "$@"; }'
+BENCHMARKS = {  # each with a pattern of what it must print
+    "accuracy.py picks triton": r"triton: h100 gemm.*model +\d+ +0\.\d+.*triton: h200 conv2d",
+    "accuracy.py budget": r"no limit: 0\.\d+.*C header of \d+ KB, conv2d: 0\.\d+",
+    "accuracy.py table": r"known by its names: 0\.\d+.*no tile named: 0\.\d+",
+    "other_gpus.py curves": r"another GPU;.*another kernel: triton-tma;.*adapted.*12 +0\.\d+",
+    "any_kernel_replay.py out/held-out": r"by default.*all libraries +\d+",
+    "speed.py predict": r"predict, GEMM: median \d+.*shapes from a file.*a later one, to its answer: \d",
+    "speed.py train": r"rows: +\d+ s.*busy processes \d+ s",
+    "aiter_winners.py $AITER_PATH": r"gfx942: 22 winners.*a model of the winners +\d+",
+}
 
 
 def commands(page):
-    """Those of its `sh` blocks, and those that stand alone in a cell of a table."""
-    found = re.findall(r"```sh\n(.*?)\n```|\| `(predictor [^`]*)` \|", (ROOT / page).read_text(), re.DOTALL)
-    return [block or cell for block, cell in found]
+    """Each with the output that the page shows for it, if any. Those in a table's cell or an `sh` block show none."""
+    pattern = r"```console\n(.*?)\n```|```sh\n(.*?)\n```|\| `(predictor [^`]*)` \|"
+    for session, block, cell in re.findall(pattern, (ROOT / page).read_text(), re.DOTALL):
+        yield from re.findall(r"^\$ ((?:.*\\\n)*.*)((?:\n(?!\$ ).*)*)", session, re.MULTILINE)
+        yield from ((line, None) for line in (block or cell).splitlines())
 
 
-def write_small_datasets(folder):
-    for path in ROOT.glob("datasets/*/[ah]*.parquet"):
-        dataset = load_dataset(path)
-        # The first of each file are the same problems for each kernel and GPU.
-        sweeps = sorted(dataset.sweeps, key=lambda sweep: (dataset.group(sweep.problem), str(sweep.problem)))
-        count = 3 * PROBLEMS if "inductor" in path.name else PROBLEMS  # or none of its `x @ w.T` would be held out
-        if "any-triton" in path.name:  # a group is a whole library there
-            sweeps = sorted(sweeps, key=lambda sweep: crc32(str(sweep.problem).encode()))
-        save_dataset(dataset.subset(sweeps[:count]), folder / path.relative_to(ROOT))
+def matches(shown, printed):
+    return doctest.OutputChecker().check_output(shown.strip(), printed.strip(), LOOSELY)
 
 
-def write_amds_files(folder):
-    """In their syntax, with made-up winners and no times."""
-    library, database = folder / "rocm/lib/hipblaslt/library", folder / "rocm/share/miopen/db"
-    for path in (library, database, folder / "aiter", folder / "rocm/include/hipblaslt"):
-        path.mkdir(parents=True)
-    (folder / "rocm/include/hipblaslt/hipblaslt-version.h").write_text("#define HIPBLASLT_VERSION_TWEAK abc123\n")
-    kinds = [{}, {"aType": "BFloat16", "dType": "BFloat16"}, {"transA": False}, {"aType": "Float8"}]
-    for arch in ("gfx1200", "gfx1201"):
-        for number, kind in enumerate(kinds):
-            table = test_hipblaslt.library(arch=arch, first=100 * number, **kind)
-            (library / f"{number}_{arch}.dat").write_bytes(table)
-    lines = [
-        f"{test_miopen.key_of(conv)}={solver}:{test_miopen.values(name, split=batch % 3)}\n".replace(
-            "fp16,0,1,128,32,16,32,32,8,1,1,2,1", f"bf16,0,1,128,{64 * across},32,32,32,8,1,1,2,{across}"
-        )
-        for (direction, solver), name, across in zip(test_miopen.SOLVERS.items(), ("fwd", "bwd", "wrw"), (2, 2, 1))
-        for batch in range(1, 13)
-        for conv in [replace(test_miopen.LAYER, batch=batch, direction=direction, dtype="bf16")]
-    ]
-    (database / "gfx942130.db.txt").write_text("".join(lines))
-    for arch in ("gfx942", "gfx950", "gfx1201"):
-        for n in range(64, 768, 64):
-            buckets = {f"M_LEQ_{m}": test_aiter.META | {"BLOCK_SIZE_M": m} for m in (16, 32)}
-            (folder / "aiter" / f"{arch}-GEMM-A8W8-N={n}-K=512.json").write_text(json.dumps(buckets))
-
-
-def write_the_readers_files(folder, recorded):
-    """Those that the pages say the reader has."""
-    shutil.copy(ROOT / "examples/shapes.csv", folder)
-    (folder / "train.py").write_text("import triton\nassert 'predictor' in triton.runtime.Autotuner.run.__module__\n")
-    shutil.copy(ROOT / "tests/data/inputs/inductor.log", folder / "compile.log")
-    recorded.drop(columns="device").iloc[::10].to_csv(folder / "times.csv", index=False)
-    profile = test_dialects.as_cutlass(recorded[recorded.block_m == 64])
-    profile.to_csv(folder / "profile.gemm.csv", index=False)
-    profile.drop_duplicates("Problem").to_csv(folder / "my_picks.csv", index=False)
-    small = load_dataset(folder / "datasets/sm_90/h200-gemm.parquet")
-    unsplit = small.subset(sweep.only(~small.splits_k[sweep.configs]) for sweep in small.sweeps)
-    # The reader's kernel is built as our classic one is, so those timings can stand in.
-    save_dataset(replace(unsplit, metadata=replace(small.metadata, kernel="my_matmul")), folder / "my_matmul.parquet")
-    first = next(
-        sweep for sweep in unsplit.sweeps if sweep.problem.signature == Gemm(16, 16, 16, trans_b=True).signature
-    )
-    timings = [
-        [{"kwargs": dict(zip(("BM", "BN", "BK"), config.tile)), "num_warps": 4, "num_stages": 3}, [time_us / 1000]]
-        for config, time_us in zip((small.configs[index] for index in first.configs), first.times_us.tolist())
-        if (config.num_warps, config.num_stages) == (4, 3)
-    ]
-    (cache := folder / ".triton/cache/a").mkdir(parents=True)
-    entry = {"key": [*first.problem.bmnk[1:], *["torch.bfloat16"] * 3], "configs_timings": timings}
-    (cache / "my_matmul.autotune.json").write_text(json.dumps(entry))
+def without_figures(text):
+    return re.sub(r"\d+(?:[.,]\d+)*", "0", text)
 
 
 @pytest.fixture(scope="module")
-def clone(tmp_path_factory, recorded):
-    folder = tmp_path_factory.mktemp("clone")
-    for name in ("benchmarks", "examples", "docs", "models"):
-        shutil.copytree(ROOT / name, folder / name)
-    shutil.copy(ROOT / "Makefile", folder)
-    write_small_datasets(folder)
-    write_amds_files(folder)
-    write_the_readers_files(folder, recorded)
-    (folder / "bin").mkdir()
-    for name in ("predictor", "python"):
-        (folder / "bin" / name).write_text(
-            f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/tests/docs/miniature.py" "$@"\n'
-        )
-        (folder / "bin" / name).chmod(0o755)
-    return folder
+def small_clone(tmp_path_factory):
+    return write_clone(tmp_path_factory.mktemp("clone"), "h200-gemm")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
-def test_the_commands_of_a_page_run(page, clone, tmp_path):
-    folder = shutil.copytree(clone, tmp_path / "clone")
-    # `make test` is what runs this.
-    preamble = 'set -euxo pipefail; make() { [ "$1" = test ] || command make -o .venv/.installed BIN=bin "$@"; }'
-    variables = {"HOME": folder, "ROCM_PATH": folder / "rocm", "AITER_PATH": folder / "aiter"}
-    variables |= {"TRITON_INTERPRET": "0"}  # which other tests turn on
-    variables |= {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}", "MPLCONFIGDIR": clone / "matplotlib"}
-    script = "\n".join([preamble, *commands(page)])
-    done = subprocess.run(
-        ["bash", "-c", script], cwd=folder, env=os.environ | variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+@pytest.fixture(scope="module")
+def whole_clone(tmp_path_factory):
+    return write_clone(tmp_path_factory.mktemp("clone"), "[ah]*")
 
 
-def test_the_readmes_program_runs(capsys):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], {})
-    assert capsys.readouterr().out.endswith(" model\n")
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.slow] * (page in NEED_ALL_DATA)) for page in PAGES if any(commands(page))],
+)
+def test_the_commands_of_a_page_print_what_it_shows(page, request, tmp_path):
+    clone = request.getfixturevalue("whole_clone" if page in NEED_ALL_DATA else "small_clone")
+    script = "\n".join([PREAMBLE, *(f'{line}\necho "[status $?]"' for line, _ in commands(page))])
+    results = re.findall(r"(.*?)\[status (\d+)\]\n", run_in(clone, tmp_path / "clone", script), re.DOTALL)
+    has_trained = False
+    for (line, shown), (printed, status) in zip(commands(page), results, strict=True):
+        is_refused = bool(re.search("^(FAIL|REJECTED)", shown or "", re.MULTILINE))
+        assert int(status) == is_refused, f"{line}\n{printed}"
+        has_trained |= " train " in line  # and another CPU trains other trees
+        if shown is not None:
+            pair = map(without_figures if has_trained else str, (shown, printed))
+            assert matches(*pair), f"{line}\n{printed}"
+        elif line.startswith("make demo"):
+            assert matches("... Should you switch to the model for h200 gemm? ... out/demo/report.html", printed)
 
 
-@pytest.mark.parametrize("page", [*PAGES, "datasets/README.md"])
+@pytest.mark.parametrize("page", [page for page in PAGES if "```pycon" in (ROOT / page).read_text()])
+def test_the_python_of_a_page_prints_what_it_shows(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    failed, tried = doctest.testfile(page, module_relative=False, optionflags=LOOSELY)
+    assert tried and not failed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", BENCHMARKS)
+def test_a_benchmark_runs(command, whole_clone, tmp_path):
+    printed = run_in(whole_clone, tmp_path / "clone", f"benchmark benchmarks/{command}")
+    assert re.search(BENCHMARKS[command], printed, re.DOTALL), printed
+
+
+def test_each_benchmark_is_the_method_of_a_claim():
+    named = re.findall(r"benchmarks/(\w+\.py)", "".join((ROOT / page).read_text() for page in PAGES))
+    assert set(named) == {path.name for path in ROOT.glob("benchmarks/*.py")}
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md", "datasets/README.md", "models/README.md"])
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
         path = (ROOT / page).parent / target if target else ROOT / page

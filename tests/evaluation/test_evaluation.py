@@ -43,6 +43,7 @@ def test_a_layer_stays_on_one_side_across_devices():
     assert 0.15 < len(test.sweeps) / (len(test.sweeps) + len(training.sweeps)) < 0.25
 
 
+@pytest.mark.slow
 def test_conv_accuracy_with_peers_and_ceiling(cli, tmp_path):
     out = cli("evaluate {} --quick --out {}", DATA / "h100-conv2d.parquet", tmp_path)
     (result,) = json.loads((tmp_path / "metrics.json").read_text())["results"]
@@ -57,6 +58,7 @@ def test_conv_accuracy_with_peers_and_ceiling(cli, tmp_path):
     assert "timed in these kernels, not their own" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_fallback_reaches_three_quarters_on_h100_gemm():
     _, test = load_dataset(DATA / "h100-gemm.parquet").split()
     adapted, unchanged = (

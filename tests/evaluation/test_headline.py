@@ -1,4 +1,4 @@
-"""The README's headline figures, made again: the shipped recipe, refitted without the test fifth."""
+"""The README's headline figures, made again: the shipped recipe, refitted without the test split."""
 
 import re
 
@@ -16,10 +16,10 @@ README = " ".join((ROOT / "README.md").read_text().split())
 SEED_SPREAD = {"gemm": 0.0015, "conv2d": 0.003}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ["gemm", "conv2d"])
 def test_the_first_pick_is_as_good_as_the_readme_says(op):
-    figures = re.search(r"the first pick reaches \*\*([\d.]+)\*\*.*? GEMMs, and ([\d.]+) for convs", README)
-    claimed = float(figures[1 if op == "gemm" else 2])
+    claimed = float(re.search(rf"unseen {'GEMMs' if op == 'gemm' else 'convs'}.*?\*\*([\d.]+)\*\*", README)[1])
     known, unseen = load_dataset(*(path for path in bundled_datasets() if op in path.name)).split()
     unseen = unseen.subset(sweep for sweep in unseen.sweeps if sweep.device.name == "h100")
     efficiencies = score(unseen, list(map(by_model(unseen, train(known)), unseen.sweeps))).first

@@ -6,15 +6,17 @@ import pytest
 
 from predictor import evaluate, get_device
 
-sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
+pytestmark = pytest.mark.slow
 NASTY = '</td><script>console.error("ran")</script><img src="x.png">$x^$'
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_api.sync_playwright() as playwright:
+    from playwright.sync_api import sync_playwright
+
+    assert CHROMIUM, "this needs Chromium on PATH"
+    with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 

@@ -26,6 +26,7 @@ def test_no_config_that_the_compiler_found_too_large_passes():
     assert exact / len(compiled) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", bundled_datasets("auto"), ids=lambda path: path.stem)
 def test_no_measured_winner_is_rejected(path):
     lost = {limit["limit"]: limit["winners_lost"] for limit in pruning(load_dataset(path))}

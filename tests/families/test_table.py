@@ -123,6 +123,7 @@ def test_further_columns_tell_problems_apart(rows, cli, tmp_path):
     assert {name: row[name] for name in ["experts", *KNOBS]} == {"experts": 64, **many}
 
 
+@pytest.mark.slow
 def test_a_problem_may_be_any_columns(rows, cli, tmp_path):
     own = rows.rename(columns={"M": "queries", "N": "keys", "K": "depth"})
     with pytest.raises(InputError, match="--problem"):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.embedding import header_picks
+from benchmarks.support.embedding import header_picks
 from predictor import Gemm, check, get_device
 from predictor.families.mixes import MIXES, mix
 from predictor.formats.c.distilling import _roundest

@@ -356,6 +356,7 @@ def test_tensile_log_syntax(cli, tmp_path):
     assert dataset.configs[dataset.sweeps[0].best] == Config(128, 256, 64, 4, 2, knobs={"CMS": 0, "NTB": 0})
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize(
     ("folder", "name", "one_iteration"),
@@ -377,6 +378,7 @@ def test_nothing_that_amd_ships_is_rejected(folder, name, one_iteration):
     assert sum(one.config.block_k == one.config.knobs["MIK"] for _, one in shipped) == one_iteration
 
 
+@pytest.mark.slow
 @needs_shared
 def test_the_model_beats_the_lookup_on_a_real_table(cli, tmp_path):
     (path,) = SHARED.glob("hipblaslt-7.1.1-dat/*_HH_HH_*Alik_Bljk*gfx1201*")

@@ -21,7 +21,6 @@ from predictor.formats.iree import compiler as iree
 from predictor.formats.iree.spec import instruction_name, lowering, tuning_spec
 from predictor.problem import DIRECTIONS
 
-pytest.importorskip("iree.compiler")
 KERNEL = get_family("iree")
 TARGETS = ["gfx1200", "gfx1201", "gfx942", "gfx950", "gfx1250", "rx9060xt", "rx9070xt", "mi300x", "mi355x"]
 SELECT = "--pass-pipeline=builtin.module(iree-llvmgpu-select-lowering-strategy)"
@@ -140,6 +139,7 @@ def disagreements(problems, ours, theirs):
     return [(str(problem), a, b) for problem, a, b in zip(problems, ours, theirs) if a != b]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_seed_heuristic_is_irees(target):
     random, device = Random(target), get_device(target)
@@ -155,6 +155,7 @@ def test_the_seed_heuristic_is_irees(target):
             assert [one.name for one in check(problem, raw, device, kernel="iree") if not one.passed] == ["registers"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["gfx1201", "mi300x", "gfx950"])
 def test_convs_that_the_front_end_rewrites(target):
     random, device = Random(target), get_device(target)
@@ -162,6 +163,7 @@ def test_convs_that_the_front_end_rewrites(target):
     assert not disagreements(problems, [deduced(problem, device) for problem in problems], by_compile(problems, target))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["gfx1201", "mi300x", "gfx950"])
 def test_backward_and_grouped_convs(target):
     random, device = Random(target), get_device(target)
@@ -169,6 +171,7 @@ def test_backward_and_grouped_convs(target):
     assert not disagreements(problems, [deduced(problem, device) for problem in problems], by_compile(problems, target))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", DIRECTIONS)
 @pytest.mark.parametrize("layout", ["nhwc", "nchw"])
 def test_the_op_that_we_give_iree_has_the_shapes_of_the_direction(direction, layout):
@@ -187,6 +190,7 @@ def test_the_op_that_we_give_iree_has_the_shapes_of_the_direction(direction, lay
     assert all(one.passed for one in check(conv, config, "gfx942", kernel="iree"))
 
 
+@pytest.mark.slow
 def test_the_old_rdna4_conv_table_disagrees():
     conv = Conv2d(batch=16, in_h=66, in_w=66, in_channels=256, out_channels=256, filter_h=3, filter_w=3, dtype="f16")
     device, (theirs,) = get_device("gfx1201"), by_opt([conv], "gfx1201")
@@ -203,6 +207,7 @@ def other_seeds(tmp_path):
     return tmp_path / "mine.toml"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["gfx1201", "gfx942"])
 def test_exported_specs_compile_and_take_effect(target, other_seeds, tmp_path):
     random, device = Random(target), get_device(target)
@@ -224,6 +229,7 @@ def test_exported_specs_compile_and_take_effect(target, other_seeds, tmp_path):
     iree.run("iree-compile", problems, *iree.target_flags(target), flag, f"-o={tmp_path / 'module.vmfb'}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", sorted({device.arch for device in known_devices() if device.is_amd} - {"gfx1102"}))
 def test_every_arch_compiles_a_spec_for_each_of_its_dtypes(arch, other_seeds, tmp_path):
     """IREE 3.14 does not compile for gfx1102."""
@@ -253,6 +259,7 @@ def test_export_refuses_what_iree_would_drop(cli, tmp_path):
     assert "WMMAR4_F32_16x16x16_BF16" in (tmp_path / "spec.mlir").read_text()
 
 
+@pytest.mark.slow
 def test_check_compile_finds_the_spills_that_the_limit_predicts(cli):
     line = (
         "check --device gfx1201 --kernel iree --dtype f16 --block-m 256 --block-n {} --block-k 32 --num-warps 8 "

@@ -19,7 +19,6 @@ from predictor.formats.moe.device_names import name_in_files
 from predictor.formats.moe.export import TOKENS, file_content
 from predictor.formats.moe.files import entry_of
 
-needs_engines = pytest.mark.skipif(not ENGINES.is_dir(), reason="needs `make .venv/.installed-engines`")
 H100 = "NVIDIA H100 80GB HBM3"
 DEEPSEEK = json.loads((ROOT / "examples" / "config.json").read_text())
 MIXTRAL = {"hidden_size": 4096, "intermediate_size": 14336, "num_local_experts": 8, "num_experts_per_tok": 2}
@@ -62,7 +61,7 @@ def engine_after(line, monkeypatch, engine, device, name):
 BLOCKS = ("fp8_w8a8", 128, 128)
 
 
-@needs_engines
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "model", "flags", "name", "asked"),
     [
@@ -92,7 +91,7 @@ def test_the_engines_loader_finds_our_file(export, tmp_path, monkeypatch, engine
     assert tuple(loaded) == TOKENS
 
 
-@needs_engines
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 def test_the_engines_own_warning_is_enough(cli, tmp_path, monkeypatch, caplog, engine):
     asked, name = (48, 640, *BLOCKS), "NVIDIA GeForce RTX 4090"
@@ -104,7 +103,7 @@ def test_the_engines_own_warning_is_enough(cli, tmp_path, monkeypatch, caplog, e
     assert not [record for record in caplog.records if record.name == engine and record.levelno >= logging.WARNING]
 
 
-@needs_engines
+@pytest.mark.slow
 @pytest.mark.parametrize(("engine", "device"), list(product(["vllm", "sglang"], ["h100", "rtx4090", "mi300x"])))
 def test_our_default_is_the_engines(engine, device):
     theirs = load_engine(ENGINES, engine, device := get_device(device), "")
@@ -155,7 +154,7 @@ for name, engine, block in (("h100", "vllm", 128), ("rtx4090", "sglang", 0), ("m
 """
 
 
-@needs_engines
+@pytest.mark.slow
 def test_the_engines_kernel_compiles_with_our_entries_and_fits():
     shares = list(map(float, python("-c", COMPILES, ENGINES).split()))
     assert len(shares) == 3
@@ -220,7 +219,7 @@ def test_each_gpus_name_in_files_leads_back_to_its_arch():
             assert named_device(name_in_files(device.name, device, engine)).arch == device.arch, device.name
 
 
-@needs_engines
+@pytest.mark.slow
 def test_tuned_files_become_winners(cli, tmp_path):
     shipped = sorted((ENGINES / SHIPPED_CONFIGS["vllm"]).glob("E=8,*,device_name=NVIDIA_A100-SXM4-80GB.json"))
     for path in shipped:

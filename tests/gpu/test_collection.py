@@ -90,8 +90,10 @@ def test_a_shortlist_with_some_exploration(small):
     assert len(set(configs)) == 24
 
 
+@pytest.mark.slow
 def test_a_cluster_outlives_a_killed_worker(small, small_file, tmp_path):
-    distributed = pytest.importorskip("distributed")
+    import distributed
+
     replay = Replay(small_file, 5, tmp_path / "killed")
     with (
         distributed.LocalCluster(
@@ -104,8 +106,10 @@ def test_a_cluster_outlives_a_killed_worker(small, small_file, tmp_path):
     assert_replayed(tmp_path / "out.parquet", small, 12)
 
 
+@pytest.mark.slow
 def test_a_cluster_whose_workers_all_die_ends_and_keeps_what_it_has(small, small_file, tmp_path, monkeypatch):
-    distributed = pytest.importorskip("distributed")
+    import distributed
+
     monkeypatch.setattr("predictor.gpu.collect.runners.WORKERLESS_S", 1)
     with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
         command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]

@@ -1,25 +1,24 @@
 """Triton as the oracle. It runs in other processes, since other tests put this one's Triton in its interpreter."""
 
 import re
-from importlib.util import find_spec
 
 import pytest
-from conftest import OLD_TRITON, python
+from conftest import OLD_TRITON, installed, python
 
-pytestmark = pytest.mark.skipif(not find_spec("triton") or not find_spec("torch"), reason="needs the gpu extra")
+pytestmark = pytest.mark.slow
 
 
 def test_a_sample_of_amd_compiles_bears_out_the_limits():
-    assert len(re.findall(r"^gfx\w+ +3 +0 +\d +1 of 1 ", python("benchmarks/amd_limits.py", "3"), re.MULTILINE)) == 4
+    out = python("benchmarks/limits.py", "amd", "3", "gfx942", "gfx950", "gfx1201", "gfx1250")
+    assert len(re.findall(r"^gfx\w+ +3 +0 +\d +1 of 1 ", out, re.MULTILINE)) == 4
 
 
 def test_a_sample_of_compiles_bears_out_the_tma_kernels_limits():
-    assert len(re.findall(r"^sm_\d+ +4 +\d +0 +[01]$", python("benchmarks/tma_limits.py", "4"), re.MULTILINE)) == 3
+    assert len(re.findall(r"^sm_\d+ +4 +\d +0 +[01]$", python("benchmarks/limits.py", "tma", "4"), re.MULTILINE)) == 5
 
 
-@pytest.mark.skipif(not OLD_TRITON.is_dir(), reason="needs Triton 3.6, which `make test` installs")
 def test_the_table_of_registers_is_what_the_compiler_reports():
-    assert "8 of 8 entries were right" in python("benchmarks/registers.py", "8", PYTHONPATH=str(OLD_TRITON))
+    assert "8 of 8 entries were right" in python("datasets/registers.py", "8", PYTHONPATH=installed(OLD_TRITON))
 
 
 def test_the_compiler_takes_a_tile_just_where_the_limits_do():
@@ -46,15 +45,13 @@ def test_check_compile_for_hopper():
 
 @pytest.mark.parametrize("triton", ["3.9", "3.6"])
 def test_a_sample_of_compiles_for_every_nvidia_arch_bears_out_the_limit(triton):
-    if triton == "3.6" and not OLD_TRITON.is_dir():
-        pytest.skip("needs Triton 3.6, which `make test` installs")
-    out = python("benchmarks/nvidia_limits.py", "4", PYTHONPATH=str(OLD_TRITON) if triton == "3.6" else "")
+    out = python("benchmarks/limits.py", "classic", "4", PYTHONPATH=installed(OLD_TRITON) if triton == "3.6" else "")
     assert f"Triton {triton}" in out
     assert len(re.findall(r"^sm_\d+ +4 +\d +0 +0$", out, re.MULTILINE)) == 9
 
 
 def test_a_sample_of_compiles_for_every_arch_bears_out_the_limit_on_registers():
-    out = python("benchmarks/register_limits.py", "1")
+    out = python("benchmarks/limits.py", "registers", "1")
     assert len(re.findall(r"^(gfx|sm_)\w+ +1 +1$", out, re.MULTILINE)) == 22
     assert "agree on 2 of 2" in out
 

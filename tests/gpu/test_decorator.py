@@ -159,6 +159,7 @@ for sweep in dataset.sweeps[int(sys.argv[3]) :: 3]:
 """
 
 
+@pytest.mark.slow
 def test_processes_that_share_a_recording_lose_no_row(small, small_file, tmp_path):
     path, variables = tmp_path / "shared.parquet", os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/tests:{ROOT}/tests/gpu"}
     runs = [subprocess.Popen([sys.executable, "-c", RECORDER, small_file, path, part], env=variables) for part in "012"]

@@ -343,6 +343,7 @@ def reference(x, filters, weight, bias):
     return F.linear(F.conv2d(x, filters, padding=1).relu().permute(0, 2, 3, 1), weight, bias)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["default", "config", "model"])
 def test_compiled_whole_with_dynamic_shapes(how, small_model):
     options = {"default": {}, "config": {"config": SPLIT}, "model": {"model": small_model, "max_configs": 4}}[how]

@@ -9,8 +9,8 @@ from gpu_support import PLACE, assert_close, needs_gpu, random, torch
 import triton
 import triton.language as tl
 from stand_ins import any_tile
+from user_kernels import STYLES
 
-from benchmarks.user_kernels import STYLES
 from predictor import InputError
 from predictor.gpu import autotune, enable
 

@@ -25,6 +25,7 @@ def few(path):
     return training.subset(training.sweeps[:: len(training.sweeps) // 25][:25]), test
 
 
+@pytest.mark.slow
 def test_adapting_to_another_gpu_beats_both_the_base_and_a_new_model():
     training, test = few(ROOT / "datasets" / "sm_80" / "ampere-like-gemm.parquet")
     adapted = train(training, base=SHIPPED)
@@ -42,6 +43,7 @@ def test_adapting_to_another_kernel_takes_its_candidates():
     assert efficiency(test, adapted) > efficiency(test, train(training))
 
 
+@pytest.mark.slow
 def test_the_command_says_when_the_base_saw_the_layers(cli, small_file, tmp_path):
     out = cli("train {} --base shipped --quick --out {}", small_file, tmp_path / "a.model")
     assert "flatters both models" in out

@@ -75,7 +75,7 @@ def test_a_saved_model_ranks_as_before(small, small_model, model_file):
 def test_train_ends_with_held_out_figures(cli, small_file, tmp_path):
     out = cli("train {} --quick --out {}", small_file, tmp_path / "new" / "a.model")
     figures = dict(part.rsplit(" ", 1) for part in out.strip().split(": ")[1].split(", "))
-    assert float(figures["model"]) > 0.93 > float(figures["default heuristic"])
+    assert float(figures["model"]) > 0.93 > float(figures["seed heuristic"])
     assert load_model(tmp_path / "new" / "a.model").header.provenance["problems"] == 120
 
 

@@ -54,11 +54,25 @@ def autotune(
 ) -> Callable[[Any], Autotuner]:
     """`triton.autotune`, but the configs are ranked by a model, and only the few that may win are timed.
 
-        @predictor.gpu.autotune(configs=[...], key=["M", "N", "K"])
-        @triton.jit
-        def my_matmul(a, b, out, M, N, K, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr): ...
+    `configs`, `key`, `prune_configs_by`, `reset_to_zero`, `restore_value`, `pre_hook`, `post_hook`, `warmup`, `rep`,
+    `use_cuda_graph` and `cache_results` are Triton's. For any kernel:
 
-    The arguments before the star are Triton's. `Options` describes the others, and docs/own-kernel.md all of it.
+    - `do_bench`: Triton's too, but it may also be a function from a launch to milliseconds.
+    - `top_k`: time just the best so many for each shape. With 1 nothing is timed, and only a config's own hook runs.
+    - `accept`: `accept(meta, args)` says whether a config's values are right for a call's arguments. It is asked on
+      every call, and is required without `configs`.
+    - `device`: the GPU to predict for, in the place of the tensors'.
+
+    For a GEMM:
+
+    - `shape`: the names of the three arguments that hold M, N and K, or a function from the arguments to those sizes.
+    - `tile`: the names of the three meta-parameters that hold the tile.
+    - `trans_a`, `trans_b`: the layout, where the tensors' shapes and strides do not tell it.
+    - `model`: a `Model` of this kernel or its path. Nothing is then timed, unless `top_k` says so.
+    - `record`: the path of a dataset, to which every timing is added. It needs a `top_k` above 1.
+    - `knobs`: without `configs`, further meta-parameters, each with its values. Untimed, the first of each is used. A
+      `top_k` above 1 tries every combination.
+    - `max_configs`: without `configs`, hold the model to so many configs, which bounds the compiles.
     """
     options = Options(shape, tile, accept, knobs or {}, top_k, model, max_configs, record, trans_a, trans_b, device)
     if configs is None and accept is None:

@@ -18,15 +18,17 @@ Accept = Callable[[Meta, Arguments], bool]
 
 @dataclass(frozen=True)
 class Options:
-    shape: Shape | None  # the arguments that hold M, N and K, or a function that gives those
-    tile: Sequence[str] | None  # the meta-parameters that hold the tile
-    accept: Accept | None  # whether a config is correct for a call
-    knobs: Mapping[str, Sequence[int]]  # without a list: further meta-parameters, whose first values lead
-    top_k: int | None  # time this many and keep the fastest; 1 times nothing
-    model: ModelLike | None  # the kernel's own, as a GEMM
-    max_configs: int | None  # without a list: bounds the compiles for each dtype, layout and alignment
-    record: PathLike | None  # add every timing to this dataset
-    trans_a: bool | None  # where the tensors' shapes and strides do not tell
+    """The docstring of `autotune` describes each."""
+
+    shape: Shape | None
+    tile: Sequence[str] | None
+    accept: Accept | None
+    knobs: Mapping[str, Sequence[int]]
+    top_k: int | None
+    model: ModelLike | None
+    max_configs: int | None
+    record: PathLike | None
+    trans_a: bool | None
     trans_b: bool | None
     device: DeviceLike | None
 

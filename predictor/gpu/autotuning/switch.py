@@ -17,7 +17,7 @@ def enable(top_k: int | None = None) -> ExitStack:
     """Take over every `triton.autotune` in this process, also those that were declared before.
 
     With `top_k`, just so many configs are timed for each key, and with 1 none. In a `with` statement it lasts for the
-    block. docs/any-kernel.md has the rest.
+    block.
     """
     top_k = None if top_k is None else whole_number("top_k", top_k)
     undo = ExitStack()

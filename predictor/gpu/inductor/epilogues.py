@@ -14,7 +14,8 @@ VIEWS = RESHAPES | {"permute", "t", "transpose", "expand"}
 # Inductor fuses nothing into these, so their inputs must be in memory. A name's start is enough.
 LIBRARY_CALLS = ("mm", "addmm", "bmm", "baddbmm", "_scaled_mm", "_scaled_dot_product", "convolution")
 
-# These three were fitted to GELUs and SiLUs in the networks of benchmarks/networks.py, on an H100 and an H200.
+# These three were fitted to GELUs and SiLUs in the networks of benchmarks/torch_compile.py, on an H100 and an H200.
+# On other layers the credit is right at the median, but from 512 rows on it can be several microseconds too high.
 # A larger tile has an SM to itself, so nothing hides its epilogue: with a GELU, some took twice as long.
 MAX_FUSING_TILE = 64 * 128
 SAVED_SHARE = 0.5  # of the time that a separate kernel takes to move its bytes

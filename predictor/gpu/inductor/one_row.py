@@ -9,8 +9,8 @@ from .site import Site
 # 16 warps, made ten decoders 4% slower on an H100.
 REDUCTION = Config(block_m=1, block_n=1, block_k=1024, num_warps=4, knobs={"reduction": 1})
 
-# These come from benchmarks/one_row.py. A program takes as long to start as to load a whole step, so a layer with many
-# short rows is bound by starting programs.
+# A program takes as long to start as to load a whole step, so a layer with many short rows is bound by starting
+# programs. On an H100 those ran at 0.7 of ATen's speed, and the layers within these bounds at 1.2 or more on average.
 MIN_K = 512
 MAX_IDLE_LANES = 2**21  # over all programs: about 1 µs
 

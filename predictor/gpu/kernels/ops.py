@@ -40,10 +40,13 @@ def matmul(
 ) -> Tensor:
     """`a @ b + bias`, by whichever kernel and config a model expects to be fastest. For `nn.Linear`, pass `weight.T`.
 
-    `a` is [..., M, K], `b` is [K, N] or [..., K, N], and `bias` is [N]. fp8 gives bf16, and i8 gives i32. float32 is
-    IEEE arithmetic, unless `tf32`. `kernel` holds the choice to "triton", "triton-tma" or "vendor". A `config` is the
-    `triton` kernel's unless `kernel` says otherwise. `max_configs` bounds the configs, and so the compiles, for each
-    dtype, layout and alignment.
+    - `a`, `b`, `bias`: [..., M, K]; [K, N] or [..., K, N]; and [N]. fp8 gives bf16, and i8 gives i32.
+    - `out`: the tensor to write into.
+    - `tf32`: multiply float32 as tf32. Otherwise it is IEEE arithmetic, whatever PyTorch's settings allow.
+    - `kernel`: hold the choice to "triton", "triton-tma" or "vendor".
+    - `model`: a `Model` of your own or its path, which brings its kernel.
+    - `max_configs`: bounds the configs, and so the compiles, for each dtype, layout and alignment.
+    - `config`: run this one, in the kernel "triton" unless `kernel` names the other.
     """
     a, b, bias = _autocast(a, b, bias)
     if _needs_dispatcher(a, b, bias):
@@ -67,7 +70,11 @@ def conv2d(
     max_configs: int | None = None,
     config: Config | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.conv2d`, with the options of `matmul`. Operands are made channels-last, as the result is."""
+    """A convolution, by whichever kernel and config a model expects to be fastest. Its result is channels-last.
+
+    `x`, `weight`, `bias`, `stride`, `padding`, `dilation` and `groups` are as for `torch.nn.functional.conv2d`.
+    `out`, `tf32`, `kernel`, `model`, `max_configs` and `config` are as for `matmul`.
+    """
     x, weight, bias = _autocast(x, weight, bias)
     window = Window(_pair("stride", stride), _pair("padding", padding), _pair("dilation", dilation), groups)
     if _needs_dispatcher(x, weight, bias):

@@ -3,6 +3,9 @@
 Operands and the output come as descriptors. Loads outside a tensor give zeros and stores outside it are dropped, so no
 tile needs a mask, and a conv's padding is free. Tiles are numbered through all batches and all slices of the reduction.
 A slice takes `steps` steps along K, and writes its own plane of the output, which `sum_slices` then adds up.
+
+Some of Hopper's features are left out on purpose. With Triton 3.6, warp specialization hangs the GPU, and clusters do
+not compile. Programmatic dependent launch loses more after an elementwise kernel than it saves between two of ours.
 """
 
 import triton

@@ -18,8 +18,6 @@ WEIGHTS = {  # [N, K]
     "qwen2.5-1.5b up": (8960, 1536),
     "qwen2.5-1.5b down": (1536, 8960),
     "smollm2-360m up": (2560, 960),
-}
-MORE_WEIGHTS = {
     "smollm2-360m down": (960, 2560),
     "mistral-nemo qkv": (6144, 5120),
     "mistral-nemo down": (5120, 14336),
@@ -108,7 +106,7 @@ def _convs(layers: list[Layer], batches: tuple[int, ...]) -> list[Conv2d]:
     ]
 
 
-GEMMS = _gemms([*WEIGHTS.values(), *MORE_WEIGHTS.values()])
+GEMMS = _gemms(list(WEIGHTS.values()))
 UNALIGNED_GEMMS = _gemms(list(UNALIGNED_WEIGHTS.values()))
 CONVS = {
     "ResNet-50": _convs(list(dict.fromkeys(_resnet_50(72))), (1, 16, 2, 32, 4, 64, 8, 128, 32)),  # at 288 pixels

@@ -1,8 +1,17 @@
-"""Borrowing and adapting: learning curves beside the base and beside training from nothing. Draws docs/adapting.png.
+"""How good the picks are on a GPU that we have not measured, borrowed and adapted.
 
-The base is the shipped GEMM model, refitted. Nothing here trains on the test fifth, and everything is scored on it.
+    python benchmarks/other_gpus.py curves        # by the problems measured. It draws docs/adapting.png
+    python benchmarks/other_gpus.py bare FOLDER   # on a Hopper GPU: the manual's commands, from an empty cache
+
+For the curves, the base is the shipped GEMM model, trained again without the test split, on which all is scored.
+For `bare`, Triton is held to Ampere's matrix instructions, so that the shipped model meets a GPU that it does not know.
 """
 
+import os
+import re
+import subprocess
+import sys
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +20,10 @@ from random import Random
 import matplotlib
 import numpy as np
 import pandas as pd
-from held_out import efficiency
 from matplotlib.figure import Figure
+from support.efficiency import efficiency
 
-from predictor import Model, load_dataset, rank, train
+from predictor import Model, load_dataset, load_model, rank, train
 from predictor.data.dataset import Dataset
 from predictor.data.storage import bundled_datasets
 from predictor.evaluation import plots
@@ -26,6 +35,7 @@ ROOT = Path(__file__).parents[1]
 COUNTS = (25, 100, 400)  # of problems
 DRAWS = 3
 SPARSE_CONFIGS = 30
+SWEEP = "predictor collect --mix gemm --count 150 --seed 2718 --out test.parquet"  # to score a bare GPU's picks on
 
 
 def thinned(dataset: Dataset) -> Dataset:
@@ -59,7 +69,7 @@ def unadapted(test: Dataset, base: Model) -> float:
     return average(test, score(test, answers).first)
 
 
-def curves(training: Dataset, test: Dataset, base: Model) -> pd.DataFrame:
+def curves_of(training: Dataset, test: Dataset, base: Model) -> pd.DataFrame:
     rows = []
     for count in COUNTS:
         for seed in range(DRAWS):
@@ -84,16 +94,45 @@ def draw(tables: dict[str, pd.DataFrame]) -> None:
         figure.savefig(ROOT / "docs" / "adapting.png", dpi=130)
 
 
-def main() -> None:
+def curves() -> None:
     base = train(load_dataset(*(path for path in bundled_datasets() if "gemm" in path.name)).split()[0])
     tables = {}
     for title, training, test in cases():
-        tables[title] = curves(training, test, base)
+        tables[title] = curves_of(training, test, base)
         seeds = average(test, score(test, list(map(by_heuristic(test, "seeds"), test.sweeps)), baseline=True).first)
         print(f"{title}; {len(test.sweeps)} test problems, on which the heuristic reaches {seeds:.3f}")
         print(tables[title].to_string(float_format="%.4f"), end="\n\n", flush=True)
     draw(tables)
 
 
+def manuals_commands() -> list[str]:
+    section = (ROOT / "docs/devices.md").read_text().partition("## From a bare GPU")[2].partition("\n## ")[0]
+    return re.findall(r"^predictor .*", section, re.MULTILINE)
+
+
+def run(command: str, folder: Path) -> None:
+    variables = {"TILE_PREDICTOR_MODELS": "models", "TRITON_CACHE_DIR": str(folder / "cache"), "DISABLE_MMA_V3": "1"}
+    start = time.perf_counter()
+    subprocess.run(command, shell=True, check=True, cwd=folder, env=os.environ | variables)
+    print(f"{time.perf_counter() - start:.0f} s: {command}", flush=True)
+
+
+def score_bare(folder: Path) -> None:
+    borrowed, adapted = (
+        load_model(path) for path in (ROOT / "models/sm_90/triton-gemm.model", folder / "models/triton.model")
+    )
+    swept = load_dataset(folder / "test.parquet")
+    test = swept.subset(sweep for sweep in swept.sweeps if swept.group(sweep.problem) not in adapted.groups)
+    print(f"{len(test.sweeps)} problems that neither model saw, on {test.sweeps[0].device}")
+    print(f"borrowed: {efficiency(test, borrowed):.3f}; adapted: {efficiency(test, adapted):.3f}")
+
+
+def bare(name: str) -> None:
+    (folder := Path(name).absolute()).mkdir(parents=True)
+    for command in (*manuals_commands(), SWEEP):
+        run(command, folder)
+    score_bare(folder)
+
+
 if __name__ == "__main__":
-    main()
+    {"curves": curves, "bare": bare}[sys.argv[1]](*sys.argv[2:])

@@ -1,4 +1,8 @@
-"""How quickly `predict` answers on one core, beside nvMatmulHeuristics' top-1 call. Needs the benchmark extra."""
+"""How long the product itself takes. It needs the benchmark extra.
+
+python benchmarks/speed.py predict   # on one core, beside nvMatmulHeuristics' top-1 call
+python benchmarks/speed.py train     # by the size of the data, and on a busy machine
+"""
 
 import os
 import subprocess
@@ -12,11 +16,14 @@ from pathlib import Path
 
 import numpy as np
 import nvMatmulHeuristics as nv
+import pandas as pd
 
 from predictor import Gemm, predict
 from predictor.families.mixes import mix
 
 SHAPES, SHAPES_IN_A_FILE, PROCESSES = 2000, 100_000, 9
+DATA = Path(__file__).parents[1] / "datasets" / "sm_90"
+PREDICTOR = (sys.executable, "-m", "predictor")
 
 
 class Peer(nv.NvMatmulHeuristicsInterface):
@@ -74,7 +81,7 @@ def first_answers(python: Path, folder: str) -> None:
         print(f"{name}, to its answer: {seconds:.2f} s, {seconds / np.median(numpy_s):.1f} times `import numpy`")
 
 
-def main() -> None:
+def predicting() -> None:
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
     gemms = list(dict.fromkeys(replace(problem, batch=1) for problem in mix("gemm", SHAPES, seed=7)))
@@ -92,17 +99,55 @@ def main() -> None:
     for name, values in times.items():
         median, p95 = np.quantile(values, [0.5, 0.95])
         ratio = median / np.median(times["nvMatmulHeuristics"])
-        print(f"{name}: median {median:.1f} us, P95 {p95:.0f}; {ratio:.2f} times the peer's median")
+        print(f"{name}: median {median:.1f} us, P95 {p95:.0f}; {ratio:.2f} times nvMatmulHeuristics' median")
 
     os.sched_setaffinity(0, cores)
     with tempfile.TemporaryDirectory() as folder:
         sizes = np.exp(np.random.default_rng(0).uniform(np.log(16), np.log(16384), (SHAPES_IN_A_FILE, 3))).astype(int)
         np.savetxt(Path(folder, "shapes.csv"), sizes, "%d", ",", header="m,n,k", comments="")
         arguments = ("predict", "--device", "h100", "--shapes", "shapes.csv", "--format", "csv")
-        seconds = run_s(sys.executable, "-m", "predictor", *arguments, folder=folder)
+        seconds = run_s(*PREDICTOR, *arguments, folder=folder)
         print(f"{SHAPES_IN_A_FILE:,} shapes from a file, on {len(cores)} cores: {seconds:.1f} s")
         first_answers(fresh_install(folder), folder)
 
 
+def seconds_and_gib(dataset: Path, folder: Path) -> tuple[float, float]:
+    command = [*PREDICTOR, "train", str(dataset), "--out", str(folder / "model")]
+    start = time.perf_counter()
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit("training failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 2**20
+
+
+def by_size(folder: Path) -> None:
+    rows = pd.read_parquet(DATA / "h100-gemm.parquet")
+    problem = rows.groupby(["m", "n", "k"], sort=False).ngroup()
+    for every in (4, 2, 1):
+        part = rows[problem % every == 0]
+        part.to_parquet(folder / "part.parquet")
+        seconds, gib = seconds_and_gib(folder / "part.parquet", folder)
+        print(f"{len(part):>9,} rows: {seconds:4.0f} s, {gib:.1f} GiB", flush=True)
+
+
+def when_busy(folder: Path) -> None:
+    """Alone, and then beside one spinning process for each core."""
+    alone, _ = seconds_and_gib(DATA / "h200-gemm.parquet", folder)
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in os.sched_getaffinity(0)]
+    try:
+        shared, _ = seconds_and_gib(DATA / "h200-gemm.parquet", folder)
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+    print(f"alone {alone:.0f} s; beside {len(spinners)} busy processes {shared:.0f} s: {shared / alone:.2f} times")
+
+
+def training() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        by_size(Path(folder))
+        when_busy(Path(folder))
+
+
 if __name__ == "__main__":
-    main()
+    {"predict": predicting, "train": training}[sys.argv[1]]()

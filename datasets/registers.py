@@ -1,7 +1,7 @@
 """The table of registers that the `triton` kernel's features read, compiled anew. It needs no GPU.
 
-    python benchmarks/registers.py 100     # compare so many random entries with the compiler; exits 1 if one differs
-    python benchmarks/registers.py write   # compile every entry, and write the table
+    python datasets/registers.py 100     # compare so many random entries with the compiler; exits 1 if one differs
+    python datasets/registers.py write   # compile every entry, and write the table
 
 The table is of Triton 3.6, as the timings are. Models read it, so after writing other counts, train them again.
 """
