@@ -68,8 +68,10 @@ def run(tool: str, problems: Sequence[Problem], *flags: str) -> str:
     if program is None:
         raise missing_extra("checking with IREE", tool, "iree")
     module = "".join(function(f"p{index}", problem) for index, problem in enumerate(problems))
+    # With threads, IREE 3.14 now and then deadlocks as it loads a tuning spec.
+    command = [program, "--mlir-disable-threading", *flags, "-"]
     try:
-        done = subprocess.run([program, *flags, "-"], input=module, text=True, capture_output=True, timeout=TIMEOUT_S)
+        done = subprocess.run(command, input=module, text=True, capture_output=True, timeout=TIMEOUT_S)
     except subprocess.TimeoutExpired:
         raise InputError(f"{tool} did not finish within {TIMEOUT_S} s") from None
     if done.returncode:
