@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 
 from ..data.labels import SLOWER
-from .summary import AGREEMENT_TITLES, VENDOR_LIBRARY, lead_baseline
+from .summary import AGREEMENT_TITLES, LEAST_GROUPS, VENDOR_LIBRARY, lead_baseline
 
 Result = dict[str, Any]
 BLUE, VERMILION, GREY, SLATE = "#0072B2", "#D55E00", "#999999", "#5a6572"
@@ -62,7 +62,8 @@ def means(axes: Axes, result: Result) -> None:
     for place, (name, row) in enumerate(rows):
         colour = {"model": BLUE, lead_baseline(result): VERMILION, VENDOR_LIBRARY: SLATE}.get(name, GREY)
         axes.barh(place, row["mean"], color=colour, height=0.7)
-        axes.plot(row["interval"], [place, place], color="black", linewidth=1.2)
+        if row["groups"] >= LEAST_GROUPS:
+            axes.plot(row["interval"], [place, place], color="black", linewidth=1.2)
         axes.text(
             0.015, place, f"{row['mean']:.3f}", va="center", color="black" if colour == GREY else "white", clip_on=True
         )

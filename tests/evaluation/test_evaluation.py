@@ -4,10 +4,11 @@ from functools import partial
 import numpy as np
 import pytest
 from conftest import CONFIG_COLUMNS, DATA
+from matplotlib.figure import Figure
 
 from predictor import Config, predict
 from predictor.data.storage import load_dataset, save_dataset
-from predictor.evaluation import pickers
+from predictor.evaluation import pickers, plots
 from predictor.evaluation.metrics import compute_metrics
 from predictor.evaluation.pickers import Answer
 from predictor.evaluation.scoring import average, score
@@ -80,6 +81,9 @@ def test_one_layer_gives_no_interval_and_no_verdict(cli, small, tmp_path):
     save_dataset(small.subset(one_layer), tmp_path / "one.parquet")
     evaluated = cli("evaluate {} --quick --out {}", tmp_path / "all.parquet", tmp_path)
     assert evaluated.splitlines()[0].endswith("Cannot tell.")
+    (result,) = json.loads((tmp_path / "metrics.json").read_text())["results"]
+    plots.means(axes := Figure().subplots(), result)
+    assert axes.patches and not axes.lines  # bars, and no interval on them
     for out in (evaluated, cli("compare iree-default seeds {} --threshold 5000", tmp_path / "one.parquet")):
         assert "no interval" in out
         assert "95%" not in out
