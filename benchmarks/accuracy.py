@@ -35,18 +35,11 @@ def picks(*kernels: str) -> None:
     """Each kernel's report goes into out/KERNEL."""
     for kernel in kernels or KERNELS:
         dataset = load_dataset(*bundled_datasets(kernel), kernel=kernel)
-        results = evaluate(dataset, ROOT / "out" / kernel, command=f"python benchmarks/accuracy.py picks {kernel}")[
-            "results"
-        ]
+        command = f"python benchmarks/accuracy.py picks {kernel}"
+        results = evaluate(dataset, ROOT / "out" / kernel, command=command)["results"]
         for result in results:
             headers, rows = summary.picker_table(result, winners_only=False)
-            print(
-                f"{kernel}: {result['device']} {result['op']}",
-                tabulate(rows, headers),
-                sep="\n",
-                end="\n\n",
-                flush=True,
-            )
+            print(f"{kernel}: {result['device']} {result['op']}\n{tabulate(rows, headers)}\n", flush=True)
         if kernel == "triton":
             draw([result for result in results if result["device"] == "h100"])
 
@@ -80,8 +73,8 @@ def budget() -> None:
             print(f"trained on those alone with max_configs=32: {efficiency(part, train(alike, max_configs=32)):.3f}")
     header = c_header(models, get_device("h100"))
     for model, test in zip(models, tests):
-        picks, time_ns = header_picks(header, [sweep.problem for sweep in test.sweeps])
-        value = average(test, score(test, [Answer([pick] if pick else []) for pick in picks]).first)
+        configs, time_ns = header_picks(header, [sweep.problem for sweep in test.sweeps])
+        value = average(test, score(test, [Answer([one] if one else []) for one in configs]).first)
         print(f"C header of {len(header) / 1000:.0f} KB, {model.header.op}: {value:.3f} in {time_ns:.0f} ns a call")
 
 
@@ -107,5 +100,9 @@ def table() -> None:
         print(f"{title}: {efficiency(test, train(training)):.3f} on {len(test.sweeps)} test problems", flush=True)
 
 
+def main(part: str, *arguments: str) -> None:
+    {"picks": picks, "budget": budget, "table": table}[part](*arguments)
+
+
 if __name__ == "__main__":
-    {"picks": picks, "budget": budget, "table": table}[sys.argv[1]](*sys.argv[2:])
+    main(*sys.argv[1:])

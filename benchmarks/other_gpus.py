@@ -134,5 +134,9 @@ def bare(name: str) -> None:
     score_bare(folder)
 
 
+def main(part: str, *arguments: str) -> None:
+    {"curves": curves, "bare": bare}[part](*arguments)
+
+
 if __name__ == "__main__":
-    {"curves": curves, "bare": bare}[sys.argv[1]](*sys.argv[2:])
+    main(*sys.argv[1:])

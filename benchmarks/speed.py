@@ -149,5 +149,9 @@ def training() -> None:
         when_busy(Path(folder))
 
 
+def main(part: str) -> None:
+    {"predict": predicting, "train": training}[part]()
+
+
 if __name__ == "__main__":
-    {"predict": predicting, "train": training}[sys.argv[1]]()
+    main(*sys.argv[1:])

@@ -29,7 +29,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--key",
         type=shared.names,
-        default=list("MNK"),
+        default=["M", "N", "K"],
         metavar="A,B",
         help="the autotune key's fields (default: M,N,K)",
     )

@@ -59,9 +59,9 @@ def predictor(arguments):
 def benchmark(script, arguments):
     spare_effort()
     sys.path.insert(0, "benchmarks")
-    sys.argv, module = [script, *arguments], import_module(Path(script).stem)
+    module = import_module(Path(script).stem)
     vars(module).update(FEWER.get(module.__name__, {}))
-    exec(Path(script).read_text().partition('if __name__ == "__main__":')[2].strip(), vars(module))
+    return module.main(*arguments)
 
 
 if __name__ == "__main__":
