@@ -41,9 +41,11 @@ def installed(*folders):
     return os.pathsep.join(map(str, folders))
 
 
-def passed_in_another_process(*arguments, **variables):
+def passed_in_another_process(*arguments, may_skip=True, **variables):
     """How many tests passed there. A failure raises, and one that is skipped does not count."""
-    return int(re.search(r"(\d+) passed", python("-m", "pytest", "-q", *arguments, **variables))[1])
+    printed = python("-m", "pytest", "-q", *arguments, **variables)
+    assert may_skip or re.search(r"^\d+ passed(, \d+ warnings?)? in", printed, re.MULTILINE), printed
+    return int(re.search(r"(\d+) passed", printed)[1])
 
 
 @pytest.fixture(autouse=True)

@@ -158,7 +158,7 @@ def train(options: argparse.Namespace) -> None:
             log.warning(
                 "%(winners_lost)d problems' winners break the limit on %(limit)s, so they are never picked", limit
             )
-    log.info("wrote %s; training again without the test split, to score it", options.out)
+    log.info("wrote %s; training again without a fifth of the problems, to score it", options.out)
     print("\n".join(held_out_lines(dataset, partial(train, **settings), settings["base"])))
 
 

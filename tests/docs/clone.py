@@ -13,8 +13,9 @@ from conftest import ROOT
 from predictor import Gemm, load_dataset
 from predictor.data.storage import save_dataset
 
-sys.path.append(str(ROOT / "tests" / "formats"))
+sys.path += [str(ROOT / "tests" / "formats"), str(ROOT / "tests" / "data")]
 import test_aiter
+import test_dialects
 import test_hipblaslt
 import test_miopen
 
@@ -58,12 +59,15 @@ def write_amds_files(folder):
             (folder / "aiter" / f"{arch}-GEMM-A8W8-N={n}-K=512.json").write_text(json.dumps(buckets))
 
 
-def write_the_readers_files(folder):
+def write_the_readers_files(folder, recorded):
     """Those that the pages say the reader has."""
     for name in ("shapes.csv", "times.csv", "config.json"):
         shutil.copy(ROOT / "examples" / name, folder)
     (folder / "train.py").write_text("import triton\nassert 'predictor' in triton.runtime.Autotuner.run.__module__\n")
     shutil.copy(ROOT / "tests/data/inputs/inductor.log", folder / "compile.log")
+    profile = test_dialects.as_cutlass(recorded[recorded.block_m == 64])
+    profile.to_csv(folder / "profile.gemm.csv", index=False)
+    profile.drop_duplicates("Problem").to_csv(folder / "my_picks.csv", index=False)
     small = load_dataset(folder / "datasets/sm_90/h200-gemm.parquet")
     unsplit = small.subset(sweep.only(~small.splits_k[sweep.configs]) for sweep in small.sweeps)
     # The reader's kernel is built as our classic one is, so those timings can stand in.
@@ -81,14 +85,14 @@ def write_the_readers_files(folder):
     (cache / "my_matmul.autotune.json").write_text(json.dumps(entry))
 
 
-def write_clone(folder, datasets):
+def write_clone(folder, datasets, recorded):
     """`datasets` is a pattern of their names."""
     for name in ("benchmarks", "examples", "docs", "models"):
         shutil.copytree(ROOT / name, folder / name)
     shutil.copy(ROOT / "Makefile", folder)
     write_small_datasets(folder, datasets)
     write_amds_files(folder)
-    write_the_readers_files(folder)
+    write_the_readers_files(folder, recorded)
     (folder / "bin").mkdir()
     miniature = f'"{ROOT}/tests/docs/miniature.py"'
     for name, script in {"predictor": miniature, "benchmark": miniature, "python": ""}.items():

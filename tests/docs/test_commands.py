@@ -11,7 +11,7 @@ PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*
 NEED_ALL_DATA = ("docs/amd.md", "docs/devices.md")
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 # `make test` is what runs this.
-PREAMBLE = 'set -u; make() { [ "$1" = test ] || command make -s -o .venv/.installed BIN=bin "$@"; }'
+PREAMBLE = 'set -uo pipefail; make() { [ "$1" = test ] || command make -s -o .venv/.installed BIN=bin "$@"; }'
 BENCHMARKS = {  # each with a pattern of what it must print
     "accuracy.py picks triton": r"triton: h100 gemm.*model +\d+ +0\.\d+.*triton: h200 conv2d",
     "accuracy.py budget": r"no limit: 0\.\d+.*C header of \d+ KB, conv2d: 0\.\d+",
@@ -41,13 +41,13 @@ def without_figures(text):
 
 
 @pytest.fixture(scope="module")
-def small_clone(tmp_path_factory):
-    return write_clone(tmp_path_factory.mktemp("clone"), "h200-gemm")
+def small_clone(tmp_path_factory, recorded):
+    return write_clone(tmp_path_factory.mktemp("clone"), "h200-gemm", recorded)
 
 
 @pytest.fixture(scope="module")
-def whole_clone(tmp_path_factory):
-    return write_clone(tmp_path_factory.mktemp("clone"), "[ah]*")
+def whole_clone(tmp_path_factory, recorded):
+    return write_clone(tmp_path_factory.mktemp("clone"), "[ah]*", recorded)
 
 
 @pytest.mark.parametrize(
