@@ -63,6 +63,16 @@ def copy(x, out, size, BLOCK: tl.constexpr):
     tl.store(out + places, tl.load(x + places, places < size), places < size)
 
 
+@pytest.mark.parametrize(("step", "loaded_bytes"), [(1, 2 * 1024), (16, 32 * 1024)])
+def test_an_annotated_argument_stays_a_parameter_even_if_it_is_1(step, loaded_bytes):
+    @triton.jit
+    def gather(x, out, step: tl.int64, BLOCK: tl.constexpr):
+        tl.store(out + tl.arange(0, BLOCK), tl.load(x + step * tl.arange(0, BLOCK)))
+
+    work = read(gather, (1,), (empty(16 * 1024), empty(1024), step), BLOCK=1024).work
+    assert (work.load_elements, work.loaded_bytes) == (1024, loaded_bytes)
+
+
 @pytest.mark.parametrize(("size", "hidden"), [(4096, []), (4104, []), (4096, ["size"])])
 def test_loads_are_as_wide_as_the_compiler_makes_them(size, hidden):
     kernel, hint = triton.jit(copy, do_not_specialize=hidden), [["tt.divisibility", 16]]

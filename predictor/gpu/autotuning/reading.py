@@ -133,7 +133,7 @@ def _flat(kind: Any, hint: Any, value: Any) -> Iterator[tuple[Any, bool]]:
     elif kind.startswith("tensordesc"):
         yield from ((one, True) for one in (value, *value.shape, *value.strides))
     elif kind != "constexpr":
-        yield value, "D" in (hint or "")
+        yield value, isinstance(hint, str) and "D" in hint  # the hint of an annotated argument of 1 is the number
 
 
 def _parameter(place: int, value: Any, is_multiple_of_16: bool) -> Parameter:
