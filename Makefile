@@ -41,7 +41,7 @@ models: .venv/.installed
 	  $(BIN)/predictor train $$classic $$tma --kernel auto --out models/sm_90/auto-$$op.model || exit; \
 	done
 	$(BIN)/predictor train $(DATA)/h100-inductor-gemm.parquet --out models/sm_90/inductor-gemm.model
-	$(BIN)/predictor train $(DATA)/h100-any-triton.parquet --out models/sm_90/any-triton-custom.model
+	$(BIN)/predictor train $(DATA)/h200-any-triton.parquet --out models/sm_90/any-triton-custom.model
 
 moe-models: .venv/.installed-engines
 	for arch in sm_80 sm_89 sm_90 sm_100 sm_120 gfx942 gfx950; do \

@@ -136,7 +136,8 @@ def work(log: Path, tasks: Any) -> None:
                 error = traceback.format_exc()[-1500:]
                 break
         worker.write(seconds=round(time.monotonic() - start), error=error)
-        torch.cuda.empty_cache()  # after a fault on the GPU this ends the process, and another takes its place
+        torch.cuda.synchronize()  # after a fault on the GPU this ends the process, and another takes its place
+        torch.cuda.empty_cache()
 
 
 def prepare(library: str) -> None:

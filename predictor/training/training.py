@@ -93,7 +93,7 @@ def boosting_for(dataset: Dataset, quick: bool) -> Boosting:
     if dataset.labels is WINNERS:
         return Boosting(200, 0, 63, 0.15, 40) if quick else Boosting(400, 0, 127, 0.06, 40)
     if dataset.family.ranks_lists:  # they must carry over to other kernels, so they are small and smooth
-        return Boosting(100 if quick else 600, 0, 31, 0.15 if quick else 0.04, feature_share=0.4, is_smooth=True)
+        return Boosting(100 if quick else 600, 0, 63, 0.15 if quick else 0.04, feature_share=0.4, is_smooth=True)
     if quick:
         return Boosting(50, 70, leaves=63, learning_rate=0.2)
     if len(dataset.sweeps) <= FEW_PROBLEMS:

@@ -57,10 +57,12 @@ class Library:
 
 def test_few_timings_come_near_tritons_picks_and_grow_fewer(small):
     before, counts = Library(small), []  # declared before the switch
+    listed = [small.index[config] for config in LISTED]
+    sweeps = [sweep for sweep in small.sweeps if np.isin(listed, sweep.configs).all()][:40]
     with enable():
-        shares = [(before.share_of_best(sweep), counts.append(len(before.timed)))[0] for sweep in small.sweeps[:40]]
-    assert gmean(shares) > 0.98
-    assert counts[-1] - counts[19] < counts[19] < 20 * len(LISTED) / 4
+        shares = [(before.share_of_best(sweep), counts.append(len(before.timed)))[0] for sweep in sweeps]
+    assert len(shares) == 40 and gmean(shares) > 0.98
+    assert counts[-1] - counts[19] < counts[19] < 20 * len(LISTED) / 3
 
 
 def test_top_k_1_times_and_stores_nothing(small, store):

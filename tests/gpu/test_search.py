@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from benchmarks import any_kernel_replay as replay
 from predictor import InputError, load_dataset, train
 from predictor.data.storage import bundled_datasets, load_repeats
-from predictor.gpu.autotuning.search import Search, Trial
+from predictor.gpu.autotuning.search import Outcome, Search, Trial
 
 
 @pytest.fixture(scope="module")
@@ -40,3 +40,28 @@ def test_the_search_ends_and_puts_the_fastest_that_it_timed_first(pairs):
     assert sorted(order := search.order()) == list(range(len(pairs)))
     if ran := [pairs[place][1] for place in search.times_us if pairs[place][1] < np.inf]:
         assert pairs[order[0]][1] == min(ran)
+
+
+def trials_of(count, **fields):
+    return [Trial({"BLOCK": 2**place}, str(place), -0.1 * place, **fields) for place in range(count)]
+
+
+def test_the_search_takes_a_history_of_any_shapes():
+    """Many shapes that differ along several axes are where a likeness of shapes can fail to be a covariance."""
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        shapes = [dict(zip("MNKH", sizes)) for sizes in (2 ** random.integers(4, 8, (80, 4))).tolist()]
+        history = [Outcome(shape, "", {}, trials_of(2, time_us=1000.0)) for shape in shapes[1:]]
+        search = Search(trials_of(6), shapes[0], history)
+        assert np.linalg.eigvalsh(search._likeness).min() > -1e-9
+        search.time_what_is_worth_it(lambda places: [10.0 + place for place in places])
+        assert sorted(search.order()) == list(range(6))
+
+
+def test_where_the_trees_prove_wrong_more_is_timed():
+    def timed(times_us):
+        search = Search([one._replace(expected=2 * one.expected) for one in trials_of(12)], {}, [])
+        search.time_what_is_worth_it(lambda places: [times_us[place] for place in places])
+        return set(search.times_us)
+
+    assert timed([100 * np.exp(0.2 * place) for place in range(12)]) < timed([100, 2000] * 6)

@@ -78,7 +78,7 @@ class AnyTriton(Family[Custom]):
 
     def least_emphasis(self, config: Config) -> float:
         """Timing is spent by how far behind a config is thought to be, so that must be about right too."""
-        return 0.1
+        return 0.03
 
     def agreement(self, config: Config) -> dict[str, Hashable]:
         return {"exact": config["meta"]}

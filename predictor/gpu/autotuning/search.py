@@ -1,7 +1,7 @@
 """Which configs are worth timing, given what the trees expect and what was timed on this kernel before.
 
 The trees' error is taken to be a Gaussian process: alike for like configs, and mostly the same at any shape. A config
-is timed if it may well beat the others. So the first shape of a kernel times several, and later ones few or none.
+is timed if it may well beat the others. So the first shape of a kernel times several, and later ones fewer.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,14 +13,15 @@ import numpy as np
 Values = Mapping[str, float | str]  # of a config or of a launch, by name
 
 # All in log time. Judge a change by `benchmarks/any_kernel_replay.py`.
-ERROR = 0.25  # of the trees, on a kernel that they never saw
+ERROR = 0.3  # of the trees, on a kernel that they never saw
+ERROR_COUNTS_AS = 6  # so many timings, beside those that tell how large it is on this kernel
 NOISE = 0.01  # of a brief timing
+NOISE_US = 0.15  # beside that, so a short kernel is noisier
 SHARED_BY_SHAPES = 0.7  # the share of the error's variance that is the same at any shape
 CONFIG_REACH = 5.0  # in doublings of knobs: how far apart two configs' errors are still alike
-SHAPE_REACH = 5.0  # the same for the sizes of two launches
+SHAPE_REACH = 7.0  # the same for the sizes of two launches
 # The least that each is expected to gain. A compile takes a second, but further ones beside it take little longer.
-WORTH_A_TIMING, WORTH_A_FURTHER_COMPILE, WORTH_COMPILING = 0.001, 0.002, 0.015
-NOISE_US = 0.15  # beside that, so a short kernel is noisier
+WORTH_A_TIMING, WORTH_COMPILING = 0.002, 0.03
 MOST_AT_ONCE = 8
 MOST_REMEMBERED = 160  # timings that count for a launch, of the nearest shapes
 MOST_CONTENDERS = 96
@@ -58,7 +59,7 @@ class Search:
         self._has_failed = np.array([tried.get(trial.binary, False) for trial in trials])
 
         timed = [outcome for outcome in history if any(trial.time_us for trial in outcome.trials)]
-        apart = _distances([sizes], [outcome.sizes for outcome in timed]).max(axis=2, initial=0)[0]
+        apart = np.linalg.norm(_distances([sizes], [outcome.sizes for outcome in timed]), axis=2)[0]
         near = [timed[place] for place in apart.argsort(kind="stable")[: MOST_REMEMBERED // 2]]
         known = [(number, one) for number, outcome in enumerate(near, 1) for one in outcome.trials if one.time_us]
         known = known[:MOST_REMEMBERED]
@@ -68,7 +69,8 @@ class Search:
         metas = [one.meta for one in trials] + [one.meta for _, one in known]
         shapes = [sizes, *(outcome.sizes for outcome in near)]
         self._launches = np.array([0] * len(trials) + [number for number, _ in known])
-        of_shapes = np.exp(-_distances(shapes, shapes).max(axis=2, initial=0) / SHAPE_REACH)
+        # With the largest of the distances in place of their norm, this would be no covariance.
+        of_shapes = np.exp(-np.linalg.norm(_distances(shapes, shapes), axis=2) / SHAPE_REACH)
         self._likeness = np.exp(-_distances(metas, metas).sum(axis=2) / CONFIG_REACH) * (
             SHARED_BY_SHAPES + (1 - SHARED_BY_SHAPES) * of_shapes[np.ix_(self._launches, self._launches)]
         )
@@ -106,7 +108,10 @@ class Search:
         errors -= same_launch @ errors / same_launch.sum(axis=1)
         among_seen = covariance[np.ix_(seen, seen)] + same_launch + np.diag(noise)
         weights = np.linalg.solve(among_seen, covariance[seen, :count]).T
-        return expected + weights @ errors, covariance[:count, :count] - weights @ covariance[seen, :count]
+        # On a kernel that the trees misjudge, all that is untimed is less sure. On one that they judge well, surer.
+        surprise, differences = errors @ np.linalg.solve(among_seen, errors), len(seen) - len(set(self._launches[seen]))
+        scale = (ERROR_COUNTS_AS + surprise) / (ERROR_COUNTS_AS + differences)
+        return expected + weights @ errors, scale * (covariance[:count, :count] - weights @ covariance[seen, :count])
 
     def _worth_timing(self) -> list[int]:
         mean, covariance = self._belief()
@@ -117,7 +122,7 @@ class Search:
         spread = np.linalg.cholesky(covariance[np.ix_(places, places)] + 1e-8 * np.eye(len(places)))
         draws = mean[places, None] + spread @ np.random.default_rng(0).standard_normal((len(places), DRAWS))
         is_compiled, has_run = self._is_compiled[places], np.isin(places, self._ran())
-        plan, speed = _plan(draws, has_run, np.where(is_compiled, WORTH_A_TIMING, WORTH_A_FURTHER_COMPILE))
+        plan, speed = _plan(draws, has_run, np.full(len(places), WORTH_A_TIMING))
         if is_compiled.any():
             modest_plan, modest_speed = _plan(draws, has_run, np.where(is_compiled, WORTH_A_TIMING, inf))
             plan = plan if speed > modest_speed + WORTH_COMPILING else modest_plan
@@ -141,7 +146,7 @@ def _distances(ones: Sequence[Values], others: Sequence[Values]) -> np.ndarray:
     """[one, other, name]: in doublings for numbers. Words that differ are two doublings apart."""
     rows = [*ones, *others]
     names = [name for name in {name: 0 for row in rows for name in row} if len({row.get(name) for row in rows}) > 1]
-    apart = np.empty((len(ones), len(others), len(names)), np.float32)
+    apart = np.empty((len(ones), len(others), len(names)))
     for place, name in enumerate(names):
         values = [row.get(name, "") for row in rows]
         if any(isinstance(value, str) for value in values):
