@@ -107,9 +107,10 @@ class Search:
         same_launch = self._launches[seen, None] == self._launches[seen]
         errors -= same_launch @ errors / same_launch.sum(axis=1)
         among_seen = covariance[np.ix_(seen, seen)] + same_launch + np.diag(noise)
-        weights = np.linalg.solve(among_seen, covariance[seen, :count]).T
+        solved = np.linalg.solve(among_seen, np.c_[covariance[seen, :count], errors]).T
+        weights, surprise = solved[:-1], solved[-1] @ errors
         # On a kernel that the trees misjudge, all that is untimed is less sure. On one that they judge well, surer.
-        surprise, differences = errors @ np.linalg.solve(among_seen, errors), len(seen) - len(set(self._launches[seen]))
+        differences = len(seen) - len(set(self._launches[seen]))
         scale = (ERROR_COUNTS_AS + surprise) / (ERROR_COUNTS_AS + differences)
         return expected + weights @ errors, scale * (covariance[:count, :count] - weights @ covariance[seen, :count])
 
@@ -122,20 +123,20 @@ class Search:
         spread = np.linalg.cholesky(covariance[np.ix_(places, places)] + 1e-8 * np.eye(len(places)))
         draws = mean[places, None] + spread @ np.random.default_rng(0).standard_normal((len(places), DRAWS))
         is_compiled, has_run = self._is_compiled[places], np.isin(places, self._ran())
-        plan, speed = _plan(draws, has_run, np.full(len(places), WORTH_A_TIMING))
+        plan, speed = _plan(draws, has_run, may_time=np.full(len(places), True))
         if is_compiled.any():
-            modest_plan, modest_speed = _plan(draws, has_run, np.where(is_compiled, WORTH_A_TIMING, inf))
+            modest_plan, modest_speed = _plan(draws, has_run, may_time=is_compiled)
             plan = plan if speed > modest_speed + WORTH_COMPILING else modest_plan
         return places[plan].tolist() if len(plan) + has_run.sum() > 1 else []
 
 
-def _plan(draws: np.ndarray, has_run: np.ndarray, prices: np.ndarray) -> tuple[list[int], float]:
+def _plan(draws: np.ndarray, has_run: np.ndarray, may_time: np.ndarray) -> tuple[list[int], float]:
     """The rows to time, chosen one by one for what each adds, and the speed to expect of the best of all."""
-    plan = [] if has_run.any() else [int((draws.mean(axis=1) - prices).argmax())]
+    plan = [] if has_run.any() else [int(np.where(may_time, draws.mean(axis=1), -inf).argmax())]
     best = draws[[*np.flatnonzero(has_run), *plan]].max(axis=0)
     while len(plan) < MOST_AT_ONCE:
-        gains = np.maximum(draws - best, 0).mean(axis=1) - prices
-        if gains.max() <= 0:
+        gains = np.maximum(draws - best, 0).mean(axis=1) * may_time
+        if gains.max() <= WORTH_A_TIMING:
             break
         plan.append(int(gains.argmax()))
         best = np.maximum(best, draws[plan[-1]])
