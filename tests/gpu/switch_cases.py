@@ -62,7 +62,7 @@ def test_few_timings_come_near_tritons_picks_and_grow_fewer(small):
     with enable():
         shares = [(before.share_of_best(sweep), counts.append(len(before.timed)))[0] for sweep in sweeps]
     assert len(shares) == 40 and gmean(shares) > 0.98
-    assert counts[-1] - counts[19] < counts[19] < 20 * len(LISTED) / 3
+    assert counts[-1] - counts[19] < counts[19] < 20 * len(LISTED) / 4
 
 
 def test_top_k_1_times_and_stores_nothing(small, store):
