@@ -8,6 +8,7 @@ from threading import Barrier
 
 import numpy as np
 import pytest
+import torch
 import triton
 from conftest import ROOT
 from no_launch import NotLaunched, gemm, gemm_call
@@ -16,7 +17,8 @@ from triton.runtime import Autotuner
 
 from predictor import Config, get_device
 from predictor.gpu import autotune, enable
-from predictor.gpu.autotuning import choosing
+from predictor.gpu.autotuning import choosing, timing
+from predictor.gpu.autotuning.ranks import may_wait_for_other_ranks
 from predictor.gpu.autotuning.store import Store
 from predictor.gpu.autotuning.summary import SUMMARY
 
@@ -138,6 +140,47 @@ def test_ranks_agree_though_their_timings_differ(small):
         list(pool.map(run, range(3)))
     assert len({min(one.kernel.configs_timings, key=one.kernel.configs_timings.get) for one in ranks}) == 3
     assert len({one.last() for one in ranks}) == 1
+
+
+class Driver:
+    """Its timer is the one that takes long."""
+
+    def get_benchmarker(self):
+        return lambda launch, quantiles: pytest.fail("Triton's own timer ran")
+
+
+@pytest.fixture
+def one_rank(monkeypatch):
+    monkeypatch.setattr(triton.runtime.driver, "_active", Driver())
+    monkeypatch.setattr(timing, "in_turns", lambda runs: [[1.0] * 3])
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+    assert not vars(triton.runtime.driver.active)
+
+
+def wrapper(launch, quantiles):
+    return triton.runtime.driver.active.get_benchmarker()(launch, quantiles=quantiles)
+
+
+def after_a_barrier(launch, quantiles):
+    torch.distributed.barrier()
+    return wrapper(launch, quantiles)
+
+
+def slowest_of_all_ranks(launch, quantiles):
+    torch.distributed.all_reduce(times := torch.tensor(wrapper(launch, quantiles)), torch.distributed.ReduceOp.MAX)
+    return times.tolist()
+
+
+def ten_launches(launch, quantiles):
+    return [float(len([launch() for _ in range(10)]))] * 3
+
+
+@pytest.mark.parametrize("timer", [None, wrapper, after_a_barrier, slowest_of_all_ranks, ten_launches])
+def test_only_a_timer_that_may_keep_ranks_in_step_is_left_to_triton(one_rank, timer):
+    kernel = triton.autotune([triton.Config({})], [], do_bench=timer)(gemm)
+    assert may_wait_for_other_ranks(kernel) == (timer not in (None, wrapper))
 
 
 def test_ranks_that_may_wait_for_each_other_all_time_the_whole_list(small, monkeypatch):

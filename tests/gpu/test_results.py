@@ -214,6 +214,20 @@ def test_nothing_is_timed_during_a_capture():
 
 
 @needs_gpu
+def test_a_wrapper_of_tritons_timer_runs_and_is_brief():
+    counts = []
+
+    def wrapper(launch, quantiles):
+        counts.append(0)
+        counted = lambda: counts.append(counts.pop() + 1) or launch()  # noqa: E731
+        return triton.runtime.driver.active.get_benchmarker()(counted, quantiles=quantiles)
+
+    assert run_add_product(autotune(listed(ANY_TILES), ["M"], do_bench=wrapper, top_k=2)(add_product)) == (1, 5)
+    assert len(counts) == 2 and all(4 <= count <= 10 for count in counts)
+    assert triton.runtime.driver.active.get_benchmarker() is triton.testing.do_bench
+
+
+@needs_gpu
 def test_the_store_spares_a_second_process_the_timing():
     timers = None, lambda launch: pytest.fail("timed again")
     kernels = [autotune(listed(ANY_TILES), ["M"], do_bench=timer, device="a100")(add_product) for timer in timers]

@@ -39,25 +39,17 @@ def run(tuner: Autotuner, args: tuple[Any, ...], kwargs: dict[str, Any], top_k: 
         except REFUSALS:  # an argument outside the key made another binary, which needs more
             pass
 
-    if _may_wait_for_other_ranks(tuner):
-        return _tritons_run(tuner, *args, **kwargs)
-
     from .choosing import choose
     from .launch import Launch
+    from .ranks import may_wait_for_other_ranks
 
     launch = Launch(tuner, args, kwargs)
+    if launch.may_synchronize and may_wait_for_other_ranks(tuner):
+        return _tritons_run(tuner, *args, **kwargs)
     choice = choose(launch, key, launch.survivors(), top_k, device=device)
     if choice.is_final:
         settle(tuner, key, choice.config, arguments)
     return launch_with(tuner, choice.config, arguments, args, kwargs)
-
-
-def _may_wait_for_other_ranks(tuner: Autotuner) -> bool:
-    """A kernel that does so needs a timer that keeps the ranks in step, and hangs unless all time the same configs."""
-    import torch.distributed
-
-    is_authors = tuner._do_bench and not (tuner.num_warmups or tuner.num_reps or tuner.use_cuda_graph)
-    return bool(is_authors) and torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def tritons_key(tuner: Autotuner, arguments: dict[str, Any]) -> tuple[Any, ...]:

@@ -1,7 +1,8 @@
 """Timing a few configs briefly on a call's own arguments, and leaving those as they were."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from math import inf
 from typing import Any
@@ -43,7 +44,8 @@ def timings_ms(launch: Launch, configs: Sequence[triton.Config], snapshot: Snaps
             return in_turns(runs, snapshot.restore)
         timings = []
         for run in runs:  # that timer may capture the launch in a graph, so it gets nothing of ours
-            timings.append(do_bench(run, quantiles=QUANTILES))
+            with tritons_timer_made_brief() if launch.place.type == "cuda" else nullcontext():
+                timings.append(do_bench(run, quantiles=QUANTILES))
             snapshot.restore()
         return timings
     finally:
@@ -59,8 +61,8 @@ def in_turns(runs: Sequence[Callable[[], None]], restore: Callable[[], None] = l
         events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count * len(runs))]
         for run, (start, end) in zip(list(runs) * count, events):
             restore()
-            driver.clear_cache(filler)
             torch.cuda._sleep(HEAD_START_CLOCKS)
+            driver.clear_cache(filler)
             start.record()
             run()
             end.record()
@@ -69,6 +71,29 @@ def in_turns(runs: Sequence[Callable[[], None]], restore: Callable[[], None] = l
 
     count = int(np.clip(BUDGET_MS / max(rounds(1).min(), 1e-3), LEAST_ROUNDS, MOST_ROUNDS))
     return np.quantile(rounds(count), QUANTILES, axis=0).T.tolist()
+
+
+@contextmanager
+def tritons_timer_made_brief() -> Iterator[list[Callable[[], None]]]:
+    """For an author's timer that only wraps the driver's, as flash-linear-attention's does. It lists what was timed."""
+    driver, timed = triton.runtime.driver.active, []
+    tritons = driver.get_benchmarker()
+
+    def brief(run: Callable[[], None], *settings: Any, **named: Any) -> Any:
+        timed.append(run)
+        if settings or named != {"quantiles": QUANTILES}:
+            return tritons(run, *settings, **named)
+        return in_turns([run])[0]
+
+    def get_benchmarker() -> Callable[..., Any]:
+        return brief
+
+    is_first = vars(driver).setdefault("get_benchmarker", get_benchmarker) is get_benchmarker  # of several threads
+    try:
+        yield timed
+    finally:
+        if is_first:
+            del driver.get_benchmarker
 
 
 def median_us(timing_ms: float | Sequence[float]) -> float:
