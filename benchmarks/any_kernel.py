@@ -46,7 +46,7 @@ SPEED = {
     "mixture_of_experts": (0,),
     "ternary_weights": (0,),
     "dynamic_tanh": (1,),
-    "torchao_linear": (0, 3, 6, 9),
+    "torchao_linear": (0, 3, 6),  # its int4 kernel hits an illegal address under Triton 3.6's own autotuner
     "blockwise_fp8_training": (0,),
     "gemlite_linear": (0, 4),
     "gemlite_one_row": (0,),
@@ -179,14 +179,13 @@ def speed(models: Path, wanted: Callable[[str], bool]) -> None:
 
 
 def cold(models: Path, wanted: Callable[[str], bool]) -> None:
+    rows = {}
     for name in filter(wanted, COLD):
-        ours, theirs = (
-            in_a_new_process(stalls_s, models / named(name).library, name, side) for side in ("by default", TRITON)
-        )
-        for what, our_s, their_s in zip(("the first step", f"{len(NEW_TOKENS)} new shapes"), ours, theirs):
-            print(
-                f"{name}, {what}: {our_s:.1f} s against {their_s:.1f} s, {their_s / our_s:.1f} times less", flush=True
-            )
+        sides = [in_a_new_process(stalls_s, models / named(name).library, name, one) for one in ("by default", TRITON)]
+        for what, our_s, their_s in zip(("the first step", f"{len(NEW_TOKENS)} new shapes"), *sides):
+            rows[what, name] = {"ours, s": our_s, "Triton's, s": their_s, "times less": their_s / our_s}
+    frame = pd.DataFrame(rows).T.dropna().sort_index()
+    print(frame.round(1).to_string(), frame.groupby(level=0)["times less"].agg(gmean).round(1), sep="\n")
 
 
 def main(part: str, models: str = "", *chosen: str) -> None:
