@@ -44,7 +44,7 @@ models: .venv/.installed
 	$(BIN)/predictor train $(DATA)/h200-any-triton.parquet --out models/sm_90/any-triton-custom.model
 
 moe-models: .venv/.installed-engines
-	for arch in sm_80 sm_89 sm_90 sm_100 sm_120 gfx942 gfx950; do \
+	for arch in sm_80 sm_89 sm_90 sm_100 sm_120 sm_121 gfx942 gfx950 gfx1201; do \
 	  $(BIN)/predictor import moe .venv/engines --device $$arch --out out/moe-$$arch.parquet && \
 	  $(BIN)/predictor train out/moe-$$arch.parquet --quick --out models/$$arch/moe-custom-winners.model || exit; \
 	done

@@ -57,7 +57,7 @@ QUERIES = {
     "gfx1201/triton-gemm": ("rx9070xt", _problems("gemm", dtype="fp8")),
     **{
         f"{get_device(device).arch}/moe-custom-winners": (device, LAYERS)
-        for device in ("a100", "rtx4090", "h20", "b200", "rtx-pro-6000", "mi300x", "mi355x")
+        for device in ("a100", "rtx4090", "h20", "b200", "rtx-pro-6000", "gb10", "mi300x", "mi355x", "r9700")
     },
 }
 
