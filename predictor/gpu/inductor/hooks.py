@@ -21,8 +21,8 @@ from torch._inductor.codegen.triton import FixedTritonConfig
 from torch._inductor.ir import TensorBox
 from torch._inductor.kernel import bmm, mm
 from torch._inductor.kernel_inputs import MMKernelInputs
+from torch._inductor.kernel_template_choice import DictKernelTemplateParams
 from torch._inductor.select_algorithm import get_algorithm_selector_cache, realize_inputs
-from torch._inductor.template_heuristics.params import DictKernelTemplateParams
 from torch._inductor.utils import can_use_tma, use_triton_template
 from torch._inductor.virtualized import V
 
@@ -253,7 +253,7 @@ class _Gemm:
         tuner.make_precompile_fn(choices, self.op, str(self.site()))()
         for choice in choices:
             # Inductor's own timer queues too little work ahead of a launch. On a slow CPU it then times the launch.
-            choice.bmreq.do_bench = lambda launch, *_: in_turns([launch])[0][0]
+            choice.bmreq.do_bench = lambda launch, *_, **__: in_turns([launch])[0][0]
         with torch.cuda.device(self.inputs.device()):
             return [1000 * tuner.benchmark([one], one.input_nodes, one.layout, None)[one] for one in choices]
 

@@ -40,7 +40,7 @@ torch._C._dynamo.guards._empty_strided_cuda = torch._C._dynamo.guards._empty_str
 torch.cuda._DeviceGuard = nullcontext
 torch.cuda.is_bf16_supported = lambda *_, **__: True
 for _name in ("has_triton", "has_triton_tma_device", "has_triton_stable_tma_api"):
-    setattr(torch.utils._triton, _name, lambda: True)
+    setattr(torch.utils._triton, _name, lambda **_: True)
 torch.utils._triton.triton_hash_with_backend = lambda: "sm_90"
 
 from torch._dynamo.source import ConstantSource  # noqa: E402
@@ -50,11 +50,13 @@ from torch._inductor.async_compile import AsyncCompile  # noqa: E402
 from torch._inductor.codecache import PyCodeCache  # noqa: E402
 from torch._inductor.fx_passes import joint_graph  # noqa: E402
 from torch._inductor.graph import GraphLowering  # noqa: E402
+from torch._inductor.runtime import triton_helpers  # noqa: E402
 from torch._subclasses import FakeTensorMode  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext  # noqa: E402
 
 config.compile_threads, config.shape_padding = 1, False  # padding is decided by timing
+triton_helpers.set_driver_to_gpu = lambda: None
 joint_graph.lazy_init = lambda *_, **__: None  # which would trace patterns of attention on the GPU
 
 
@@ -82,7 +84,6 @@ class Kernel:
         self.name, blocks = name, re.search(r"fixed_config\(\s+config=(.*),", source)
         self.blocks = blocks and literal_eval(blocks[1])
         self.bare = re.sub(r"@triton_heuristics.*?(?=@triton.jit)", "", source, count=1, flags=re.DOTALL)
-        self.bare = self.bare.replace("triton_helpers.set_driver_to_gpu()", "")
 
     @property
     def function(self):
