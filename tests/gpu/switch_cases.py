@@ -234,7 +234,7 @@ def test_a_store_that_cannot_be_written_stops_nothing_and_the_log_has_one_summar
     _, timed = picks_of_a_run(small)
     warning, summary = caplog.messages
     assert "picks are not being stored" in warning
-    assert "took over 1 kernels at 4 keys" in summary and f" of {4 * len(LISTED)}, which saved" in summary
+    assert "s saved. Kernels: 1, keys: 4 " in summary and summary.endswith(f" of {4 * len(LISTED)}")
     assert timed > 0
 
 

@@ -53,10 +53,10 @@ class Summary:
             compile_s = sum(self._batches_s) / max(1, len(self._batches_s)) / 2
             tritons_s = len(self._listed) * compile_s + self._listed_timings * TRITONS_TIMING_S
             log.info(
-                "tile-predictor: took over %d kernels at %d keys, %d of them stored. It compiled %d of %d configs and "
-                "timed %d of %d, which saved about %.0f s",
-                *(len(self._kernels), self._keys, self._stored, len(self._compiled), len(self._listed)),
-                *(self._timings, self._listed_timings, tritons_s - self._spent_s),
+                "tile-predictor: about %.0f s saved. Kernels: %d, keys: %d (%d stored), configs compiled: %d of %d, "
+                "timed: %d of %d",
+                *(tritons_s - self._spent_s, len(self._kernels), self._keys, self._stored),
+                *(len(self._compiled), len(self._listed), self._timings, self._listed_timings),
             )
         self._reset()
 
