@@ -6,6 +6,7 @@ from .auto import Auto
 from .gluon import Gluon
 from .hipblaslt import Hipblaslt
 from .inductor import Inductor
+from .inductor_conv import InductorConv
 from .iree import Iree
 from .miopen import Miopen
 from .moe import Moe
@@ -14,7 +15,7 @@ from .rocmlir import Rocmlir
 from .table import UsersTable
 from .triton import Triton
 
-LAUNCHABLE = OURS | {Inductor.name: Inductor()}  # that `gpu/` can compile and time
+LAUNCHABLE = OURS | {one.name: one for one in (Inductor(), InductorConv())}  # that `gpu/` can compile and time
 
 
 def _of_users(name: str, state: State) -> Family:

@@ -55,7 +55,7 @@ class Inductor(WithVendor):
     name = "inductor"
     ops = ("gemm",)
     # A knob that a config lacks is 0.
-    knobs = (
+    knobs: tuple[str, ...] = (
         "tma",  # 1: the persistent TMA template
         "vendor",  # 1: ATen, which calls cuBLAS
     )

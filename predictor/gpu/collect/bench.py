@@ -1,4 +1,4 @@
-"""Timing our kernels on the GPU at hand: compiled in parallel, checked, and launched on a cold L2."""
+"""Timing our kernels on the GPU at hand: compiled in parallel, checked, and launched on weights that are not in L2."""
 
 import multiprocessing
 from collections import deque
@@ -19,9 +19,11 @@ from ...config import Config
 from ...device import Device
 from ...errors import InputError
 from ...families.inductor import Inductor
+from ...families.inductor_conv import InductorConv
 from ...family import get_family
-from ...problem import Gemm, Problem
+from ...problem import Conv2d, Gemm, Problem
 from ..kernels import classic, vendor
+from ..kernels.conv_templates import as_launched
 from ..kernels.launch import Launch, element_counts, launch_of, require_runnable
 from ..kernels.templates import Variant
 from ..refusals import is_the_configs_fault
@@ -31,8 +33,10 @@ from .sweep import Job
 RING_BYTES = 256 * 2**20
 TOLERANCE = 0.01  # relative to the norm; rounding the output to bf16 alone gives 0.002
 EMPTY_INTERVALS = 8
-SCRATCH_BYTES = 2**20  # where the programs of Inductor's TMA templates build their descriptors
+SCRATCH_BYTES = 2**28  # where the programs of Inductor's TMA templates build their descriptors
 MAX_COMPILERS = 24  # each holds a context of about 0.5 GiB on the GPU
+# Within a network, a layer finds its input in L2, and writes over a tensor that was there a moment ago.
+AS_IN_A_NETWORK = {InductorConv.name}
 NS_PER_TICK = 10 if torch.version.hip else 1
 
 Step = Callable[[], Any]
@@ -94,10 +98,15 @@ def time_in_graph(jobs: Sequence[Step], launches: int, warm_up: bool) -> np.ndar
 class Ring:
     """Random numbers, handed out a stretch at a time, so that a launch finds nothing of its operand in L2."""
 
-    def __init__(self, elements: int, dtype: torch.dtype) -> None:
+    def __init__(self, elements: int, dtype: torch.dtype, is_warm: bool = False, reach: int = 0) -> None:
+        """A warm one has a single stretch. A launch may read `reach` elements from the start of any."""
         self.dtype, self._elements, self._step, self._at = dtype, elements, -(-elements // 512) * 512, 0
-        size = max(RING_BYTES // dtype.itemsize, self._step)
-        normal = torch.randn(size, device="cuda", dtype=torch.float32 if dtype.itemsize == 4 else torch.float16)
+        size = max(0 if is_warm else RING_BYTES // dtype.itemsize, self._step)
+        normal = torch.randn(
+            size + max(0, reach - elements),
+            device="cuda",
+            dtype=torch.float32 if dtype.itemsize == 4 else torch.float16,
+        )
         self._data = (normal if dtype.is_floating_point else normal.mul_(24)).to(dtype)
         self._size, self._start, self._width = size, self._data.data_ptr(), dtype.itemsize
         self.device = self._data.device
@@ -114,10 +123,10 @@ class Ring:
         return self._data.narrow(0, self._advance(), self._elements)
 
 
-def on_cold_outputs(job: Callable[[], torch.Tensor]) -> Step:
+def on_cold_outputs(job: Callable[[], torch.Tensor], kept_bytes: int = RING_BYTES) -> Step:
     """For a job that allocates its output. It would get the same memory each time, and that would stay in L2."""
     first = job()  # a library also picks its algorithm now, outside any capture
-    kept = deque[torch.Tensor](maxlen=RING_BYTES // first.nbytes)
+    kept = deque[torch.Tensor](maxlen=kept_bytes // first.nbytes)
     return lambda: kept.append(job())
 
 
@@ -159,7 +168,7 @@ def compiler_count() -> int:
     return max(1, min(joblib.cpu_count() - 1, MAX_COMPILERS))
 
 
-def _binaries(job: Job) -> list[tuple[Any, ...]]:
+def _binaries(job: Job, device: Device) -> list[tuple[Any, ...]]:
     """What tells compiled kernels apart. Configs that differ only in how often they split K share one."""
     problem, gemm = job.problem, job.problem.as_gemm
     if job.kernel == Inductor.name:
@@ -167,6 +176,9 @@ def _binaries(job: Job) -> list[tuple[Any, ...]]:
         return [
             (one, config, *(count == 1 for count in one.counts(problem))) for one, config in zip(variants, job.configs)
         ]
+    if job.kernel == InductorConv.name:
+        launches = (launch_of(job.kernel, problem, config, device) for config in job.configs)
+        return [(launch.kernel, *launch.options.values()) for launch in launches]
     # Triton specializes the classic kernel on sizes that are multiples of 16, as the signature says, and on sizes of 1.
     ones = tuple(size == 1 for size in (gemm.n, gemm.channels, gemm.trans_a and gemm.m))
     signature, constants = get_family(job.kernel).signature(problem), ones if job.kernel == "triton" else gemm.stride
@@ -191,7 +203,7 @@ class GpuBench:
 
     def prepare(self, job: Job) -> None:
         require_runnable(job.problem)
-        for binary, config in zip(_binaries(job), job.configs):
+        for binary, config in zip(_binaries(job, self.device), job.configs):
             if binary not in self._compiling:
                 what = (job.kernel, job.problem, config, self.device)
                 self._compiling[binary] = self._pool.submit(_fill_cache, self._index, *what)
@@ -206,7 +218,7 @@ class GpuBench:
         torch.backends.cuda.matmul.fp32_precision = "tf32" if job.problem.dtype == "tf32" else "ieee"
         if torch.cuda.memory_reserved() > torch.cuda.get_device_properties(self._index).total_memory / 3:
             torch.cuda.empty_cache()  # of graphs that are gone. A capture that runs short cannot do this
-        timer, binaries = GpuTimer(job, self.device), _binaries(job)
+        timer, binaries = GpuTimer(job, self.device), _binaries(job, self.device)
         for index, binary in enumerate(binaries):
             if binary not in self._checked:
                 # Whatever a compiler process died of, this one compiles again, and so tells a refusal from a mishap.
@@ -222,7 +234,11 @@ class GpuTimer:
         self._swept, problem = job, job.problem
         self._launches = [launch_of(job.kernel, problem, config, device) for config in job.configs]
         types = (problem.dtype, problem.dtype, problem.out_dtype)
-        self._a, self._b, self._out = (Ring(n, TORCH_DTYPES[name]) for n, name in zip(element_counts(problem), types))
+        self._is_warm = job.kernel in AS_IN_A_NETWORK
+        # A conv template is timed as if its channels had been padded. The backend counts that copy itself.
+        launched = as_launched(problem) if job.kernel == InductorConv.name and isinstance(problem, Conv2d) else problem
+        dtypes, are_warm = map(TORCH_DTYPES.get, types), (self._is_warm, False, self._is_warm)
+        self._a, self._b, self._out = map(Ring, element_counts(problem), dtypes, are_warm, element_counts(launched))
 
     @cached_property
     def _example(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -250,7 +266,10 @@ class GpuTimer:
             self._sums[split_k] = classic.sum_slices.warmup(*arguments, grid=(1,))
         self.jobs = [kernel and self._job(launch, kernel) for launch, kernel in zip(self._launches, compiled)]
         job, a, b = self._swept, self._a, self._b
-        self.jobs.append(on_cold_outputs(lambda: by_vendor(job, a.tensor(), b.tensor(), job.problem.dtype == "tf32")))
+        kept_bytes = 0 if self._is_warm else RING_BYTES
+        self.jobs.append(
+            on_cold_outputs(lambda: by_vendor(job, a.tensor(), b.tensor(), job.problem.dtype == "tf32"), kept_bytes)
+        )
 
     def _job(self, launch: Launch, kernel: Any) -> Step:
         operands = launch.wrap(self._a, self._b, self._out if launch.split_k == 1 else self._partial)

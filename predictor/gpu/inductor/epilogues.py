@@ -1,4 +1,4 @@
-"""What a template saves a graph, by doing the elementwise work that follows a GEMM."""
+"""What a template saves a graph, by doing the elementwise work that follows a GEMM or a conv."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,6 +13,8 @@ RESHAPES = {"view", "reshape", "_unsafe_view", "squeeze", "unsqueeze"}
 VIEWS = RESHAPES | {"permute", "t", "transpose", "expand"}
 # Inductor fuses nothing into these, so their inputs must be in memory. A name's start is enough.
 LIBRARY_CALLS = ("mm", "addmm", "bmm", "baddbmm", "_scaled_mm", "_scaled_dot_product", "convolution")
+# Nor into these, which follow convs.
+GATHERS = ("cat", "split", "slice", "_low_memory_max_pool", "avg_pool", "constant_pad")
 
 # These three were fitted to GELUs and SiLUs in the networks of benchmarks/torch_compile.py, on an H100 and an H200.
 # On other layers the credit is right at the median, but from 512 rows on it can be several microseconds too high.
@@ -47,6 +49,40 @@ class Epilogue(NamedTuple):
         moved_bytes = 2 * facts.batch * facts.m * facts.n * facts.out_bytes
         last_tile_us = (2 if self.loads_a_tile else 1) * config.block_m * config.block_n / EPILOGUE_ELEMENTS_PER_US
         return LAUNCH_US + SAVED_SHARE * moved_bytes / facts.bytes_per_us - last_tile_us
+
+
+class ConvEpilogue(NamedTuple):
+    """What a conv costs a graph beside its own kernel."""
+
+    saves_a_kernel: bool
+    loads_a_tile: bool
+    changes_layout: bool  # the graph keeps its tensors as NCHW
+    padded_share: float  # the channels of the input that a template needs, over those that it has
+
+    @staticmethod
+    def of(conv: Node, changes_layout: bool, padded_share: float) -> "ConvEpilogue":
+        ops, reshapes = _elementwise_after(conv)
+        others = {one for node in ops for one in node.all_input_nodes} - ops - reshapes - {conv}
+        if conv.args[2] is not None:  # cuDNN leaves even the bias to another kernel
+            ops.add(conv)
+        readers = {reader for node in ops for reader in _readers(node)} - ops
+        saves_a_kernel = any(_name(one).startswith((*LIBRARY_CALLS, *GATHERS)) or one.op == "output" for one in readers)
+        return ConvEpilogue(
+            saves_a_kernel, any(_is_as_large(one, conv) for one in others), changes_layout, padded_share
+        )
+
+    def saved_us(self, facts: Facts, config: Config) -> float:
+        def copy_us(elements: float) -> float:
+            return LAUNCH_US + 2 * elements * facts.in_bytes / facts.bytes_per_us
+
+        saved_us = copy_us(facts.m * facts.n) if self.saves_a_kernel else 0
+        if self.padded_share > 1:
+            saved_us -= sum(
+                copy_us(count * (1 + self.padded_share) / 2) for count in (facts.a_elements, facts.n * facts.k)
+            )
+        elif self.changes_layout and facts.taps == 1:  # with more taps, cuDNN transposes them too
+            saved_us -= copy_us(facts.a_elements) + copy_us(facts.m * facts.n)
+        return saved_us
 
 
 def _elementwise_after(gemm: Node) -> tuple[set[Node], set[Node]]:

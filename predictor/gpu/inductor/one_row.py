@@ -3,7 +3,7 @@
 import torch
 
 from ...config import Config
-from .site import Site
+from .site import GemmSite
 
 # Each program sums one output, and each thread loads 16 bytes in a step. Inductor's own choice of blocks, with up to
 # 16 warps, made ten decoders 4% slower on an H100.
@@ -15,7 +15,7 @@ MIN_K = 512
 MAX_IDLE_LANES = 2**21  # over all programs: about 1 µs
 
 
-def suits_a_reduction(site: Site) -> bool:
+def suits_a_reduction(site: GemmSite) -> bool:
     """A rule, and not the model's choice: much of the gain is from fusing with other layers of the same input."""
     _, m, n, k = (size.first for size in site.sizes)
     is_linear = site.op in ("mm", "addmm") and site.trans_b and not site.trans_a

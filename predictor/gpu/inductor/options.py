@@ -9,6 +9,7 @@ from torch._inductor import list_options
 
 from ...errors import InputError, unknown
 from ...families.inductor import Inductor
+from ...families.inductor_conv import InductorConv
 from ...files import require_path
 from ...model.file import opened
 from ...model.model import Model
@@ -31,8 +32,12 @@ class Options:
         if strangers := rest and rest.keys() - list_options():
             raise InputError(f"{unknown('option', min(strangers), NAMES)}, and Inductor's own")
         top_k, model = 1 if top_k is None else whole_number("top_k", top_k), opened(model)
-        if model is not None and (model.header.kernel != Inductor.name or model.header.winners_only):
-            raise InputError(f"the backend needs a model of timings of the {Inductor.name} kernel, not {model!r}")
+        if model is not None and (
+            model.header.kernel not in (Inductor.name, InductorConv.name) or model.header.winners_only
+        ):
+            raise InputError(
+                f"the backend needs a model of timings of the kernel inductor or inductor-conv, not {model!r}"
+            )
         if record is not None:
             require_path("record", record)
             if top_k == 1:

@@ -13,10 +13,11 @@ from ...config import Config
 from ...device import Device
 from ...errors import InputError
 from ...families.inductor import Inductor
+from ...families.inductor_conv import InductorConv
 from ...families.tiled import require_plain
 from ...families.tma import Tma, described_as
 from ...problem import Conv2d, Gemm, Problem, ceil_div
-from . import classic, templates, vendor
+from . import classic, conv_templates, templates, vendor
 from . import tma as tma_kernels
 from .shapes import contiguous_strides
 
@@ -187,10 +188,30 @@ class TemplateLaunch(Launch):
         return a, b, out, MockTensor(torch.float32) if isinstance(a, MockTensor) else vendor.one(a.device)
 
 
+class ConvTemplateLaunch(Launch):
+    """Of one of our templates for Inductor."""
+
+    def __init__(self, problem: Conv2d, config: Config, device: Device) -> None:
+        super().__init__(problem, config)
+        conv = conv_templates.as_launched(problem)
+        meta = conv_templates.parameters(conv, config, device.units)
+        constants, sizes = conv_templates.for_the_collector(meta)
+        self.kernel, self.arguments = conv_templates.kernel_of(constants), (conv.batch, *sizes)
+        self.grid = conv_templates.grid(conv.batch, meta)
+        self._channels = problem.in_channels, conv.in_channels
+
+    def __call__(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, bias: torch.Tensor | None = None) -> None:
+        given, padded = self._channels
+        a, b = (torch.nn.functional.pad(one.view(-1, given), (0, padded - given)) for one in (a, b))
+        super().__call__(a, b, out, bias)
+
+
 def launch_of(kernel: str, problem: Problem, config: Config, device: Device, fast_accum: bool = True) -> Launch:
     """`kernel` is one of `families.LAUNCHABLE`."""
     if kernel == Inductor.name:
         return TemplateLaunch(problem, config, device)
+    if kernel == InductorConv.name and isinstance(problem, Conv2d):
+        return ConvTemplateLaunch(problem, config, device)
     if kernel == Tma.name:
         return TmaLaunch(problem, config, device, fast_accum)
     return ClassicLaunch(problem, config, fast_accum)

@@ -128,8 +128,11 @@ def source(variant: Variant) -> str:
 
 @cache
 def kernel_of(variant: Variant) -> Any:
-    """Triton reads a kernel's source from its file, so that goes into Triton's cache."""
-    text = source(variant)
+    return loaded(source(variant))
+
+
+def loaded(text: str) -> Any:
+    """The kernel `template` of that source. Triton reads it from a file, so that goes into Triton's cache."""
     path = get_cache_manager(f"{crc32(text.encode()):08x}").put(text, "template.py", binary=False)
     spec: Any = importlib.util.spec_from_file_location("template", path)
     module = importlib.util.module_from_spec(spec)

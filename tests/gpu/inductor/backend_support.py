@@ -39,5 +39,9 @@ def assert_close(actual, expected):
     assert (actual.float() - expected).norm() < 0.004 * expected.norm()
 
 
+def channels_last(tensor):
+    return tensor.contiguous(memory_format=torch.channels_last)
+
+
 def scaled(x, weight, x_scale, weight_scale):
     return torch._scaled_mm(x, weight.T, x_scale, weight_scale, out_dtype=torch.float16)

@@ -19,7 +19,7 @@ from triton.runtime.errors import OutOfResources
 
 from predictor import Gemm, InputError, load_dataset, rank, train
 from predictor.families.vendor import VENDOR
-from predictor.gpu.inductor import hooks, say_once
+from predictor.gpu.inductor import gemms, hooks, say_once
 from predictor.gpu.runtime import device_of
 
 
@@ -165,7 +165,7 @@ def test_a_scheduling_hook_that_no_longer_fits_gives_plain_inductor(caplog, monk
 
 
 def test_a_hook_that_no_longer_fits_gives_plain_inductor_and_one_line(caplog, monkeypatch):
-    monkeypatch.setattr(hooks, "DictKernelTemplateParams", None)
+    monkeypatch.setattr(gemms, "DictKernelTemplateParams", None)
     assert compiled(always(CLASSIC), lambda x, w: x @ w @ w, empty(32, 64), empty(64, 64)).launches == ["mm", "mm"]
     assert len(caplog.records) == 1
     assert "our hooks failed on PyTorch" in caplog.text
@@ -196,7 +196,7 @@ def test_an_arch_without_a_model_gets_plain_inductor_and_one_line(caplog, monkey
         ({"topk": 3}, "did you mean 'top_k'"),
         ({"top_k": 0}, "top_k must be from 1"),
         ({"record": "times.parquet"}, "needs top_k above 1"),
-        ({"model": DATA.parents[1] / "models/sm_90/triton-gemm.model"}, "timings of the inductor kernel"),
+        ({"model": DATA.parents[1] / "models/sm_90/triton-gemm.model"}, "timings of the kernel inductor"),
     ],
 )
 def test_bad_options(options, message):
@@ -251,7 +251,7 @@ def test_top_k_keeps_the_fastest_and_records_all(model, linear_layers, tmp_path,
         asked.append(configs)
         return [times_us[config] for config in configs]
 
-    monkeypatch.setattr(hooks._Gemm, "_time_us", replay)
+    monkeypatch.setattr(gemms.GemmLowering, "_time_us", replay)
     (_, m, n, k), path = sweep.problem.bmnk, tmp_path / "times.parquet"
     options, tensors = {"model": model, "top_k": 4, "record": path}, (empty(m, k), empty(n, k), empty(n, k))
     compiled(OURS, lambda x, w, v: (F.linear(x, w) * F.linear(x, v)).sum(), *tensors, options=options)
@@ -267,7 +267,7 @@ def test_top_k_times_with_our_timer(model, linear_layers, tmp_path, monkeypatch)
     sweep = next(one for one in linear_layers.sweeps if one.problem.bmnk[:2] == (1, 16))
     times_us = sorted(sweep.times_us)[:3]
     replayed_ms = (time_us / 1000 for time_us in times_us)
-    monkeypatch.setattr("predictor.gpu.inductor.hooks.in_turns", lambda launches: [[next(replayed_ms)]])
+    monkeypatch.setattr("predictor.gpu.inductor.gemms.in_turns", lambda launches: [[next(replayed_ms)]])
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     monkeypatch.setattr(
         "torch._inductor.select_algorithm.rand_strided",

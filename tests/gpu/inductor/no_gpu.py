@@ -1,7 +1,7 @@
 """Import before Inductor: it then believes in an H100, and compiles fake tensors as far as its generated module.
 
 Nothing of ours is replaced. Only the last step is, which would load the kernels onto the GPU. In Triton's interpreter,
-a module of templates and ATen's ops then runs on CPU tensors.
+a module of templates, elementwise kernels and ATen's ops then runs on CPU tensors.
 """
 
 import re
@@ -92,6 +92,9 @@ class Kernel:
     def run(self, *arguments, stream):
         if self.blocks:  # a reduction, whose last arguments are its counts of sums and of terms
             self.function[(arguments[-2] // self.blocks["XBLOCK"],)](*arguments, **self.blocks)
+        elif axes := [name for name in ("XBLOCK", "YBLOCK") if name in self.bare]:  # its last arguments are its sizes
+            grid = [-(-size // 128) for size in arguments[: -1 - len(axes) : -1]]
+            self.function[tuple(grid)](*arguments, **dict.fromkeys(axes, 128))
         else:
             self.function[arguments[-3:]](*arguments[:-3])
 

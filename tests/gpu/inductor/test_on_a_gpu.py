@@ -75,6 +75,36 @@ def test_scaled_and_batched_templates_are_right(config):
     assert not warnings
 
 
+def conv_network():
+    nn = torch.nn
+    stem, inner = nn.Conv2d(3, 40, 7, 2, 3), [nn.Conv2d(40, 136, 3, 2, 1), nn.SiLU(), nn.Conv2d(136, 72, 1), nn.SiLU()]
+    norm, head = nn.BatchNorm2d(40), [nn.Conv2d(72, 72, 3, 1, 2, 2), nn.Conv2d(72, 6, 3)]
+    nn.init.uniform_(norm.running_var, 0.5, 2), nn.init.normal_(norm.running_mean)
+    return nn.Sequential(stem, norm, nn.SiLU(), *inner, *head).cuda().half().eval()
+
+
+@needs_gpu
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format], ids=str)
+@pytest.mark.parametrize("split_k", [1, 3])
+@pytest.mark.parametrize("knobs", [{}, {"tma": 1}, {"tma": 1, "persistent": 1}], ids=str)
+def test_conv_templates_give_the_right_outputs_and_gradients(knobs, split_k, layout):
+    from predictor.families.tma import described_as
+    from predictor.gpu.inductor.hooks import Compiler
+
+    def choose(site):
+        loads = described_as(site.problems()[0])
+        patch = {"patch_h": 4, "patch_w": 4} if knobs and loads == "patches" else {}
+        return Config(64, 64, 32, 4, 3, split_k, knobs | patch if loads else {})
+
+    model, warnings = conv_network().to(memory_format=layout), []
+    compiler, x = Compiler(choose, "", warnings.append), random(5, 3, 72, 88).contiguous(memory_format=layout)
+    compiled = torch.compile(model, backend=lambda graph, inputs: compiler(graph, inputs, {}))
+    with torch.no_grad():
+        assert_close(compiled(x), copy.deepcopy(model).float()(x.float()))
+    assert_trains_alike(model, compiled, x)
+    assert not warnings
+
+
 @needs_gpu
 def test_a_config_that_overflows_shared_memory_falls_back_to_aten():
     model, warnings = network(), []
