@@ -1,8 +1,12 @@
 """Real kernels under the decorator give right results: in the interpreter, or on a GPU."""
 
+import os
+import subprocess
+import sys
 from contextlib import nullcontext
 
 import pytest
+from conftest import ROOT
 from gpu_support import PLACE, assert_close, needs_gpu, random, torch
 
 # isort: split
@@ -274,3 +278,12 @@ def test_with_no_room_for_a_copy_nothing_is_timed():
     assert (x[299:301].tolist(), kernel.configs_timings) == ([2, 1], {})
     del x
     torch.cuda.empty_cache()
+
+
+@needs_gpu
+def test_the_manuals_example_times_nothing_on_its_second_run(tmp_path):
+    command = [sys.executable, "-m", "predictor", "run", "--", sys.executable, ROOT / "examples" / "matmul.py"]
+    variables = os.environ | {"TILE_PREDICTOR_STORE": str(tmp_path)}
+    first, second = (subprocess.run(command, env=variables, capture_output=True, text=True, check=True) for _ in "12")
+    assert "keys: 3 (0 stored)" in first.stderr and "keys: 3 (3 stored)" in second.stderr
+    assert "timed: 0 of 216" in second.stderr
