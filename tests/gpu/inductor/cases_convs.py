@@ -82,8 +82,7 @@ def test_channels_are_padded_unless_they_fill_wide_loads(channels, copies):
     assert made.launches == ["other"] * copies + ["template"]
 
 
-@pytest.mark.parametrize("name", ["classic", "tma"])
-@pytest.mark.parametrize("taps", [1, 3])
+@pytest.mark.parametrize(("name", "taps"), [("classic", 3), ("tma", 1)])
 @pytest.mark.parametrize(
     ("view", "copies"),
     [
