@@ -13,7 +13,7 @@ from ..problem import Problem, Signature
 from .ours import OURS, runner
 from .seeds.table import Heuristic
 from .tiling import Estimate, Facts, Tiles, Tiling
-from .tma import Tma, described_as
+from .tma import Tma, described_as, descriptors_check
 from .triton.estimate import estimate
 from .vendor import VENDOR, WithVendor, vendor_us
 
@@ -37,8 +37,7 @@ class Auto(WithVendor):
 
     def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
         if config.knobs.get("tma"):
-            can_describe = device.has_tma and bool(signature.descriptors)
-            yield Check("descriptors", can_describe, "a problem and a device for them", "see the triton-tma kernel")
+            yield descriptors_check(signature, device)
         if kernel := OURS.get(runner(config)):
             yield from kernel.rules(signature, config, device)
 

@@ -13,10 +13,11 @@ from ..family import Number
 from ..limits import Check
 from ..problem import Problem, Signature, ceil_div
 from .inductor import Inductor
-from .resources import accumulators_per_lane, is_power_of_two
+from .resources import accumulators_per_lane
 from .tiling import Facts, Tiles, Tiling
-from .tma import BARRIER_BYTES, WARP_GROUP_ROWS, Tma, described_as
+from .tma import BARRIER_BYTES, WARP_GROUP_ROWS, Tma, all_programs_fit, described_as, descriptors_check, patch_check
 from .triton import shape_checks
+from .vendor import VENDOR
 
 VECTOR = 8  # elements in one load of 16 bytes
 _TMA = Tma()
@@ -67,19 +68,13 @@ class InductorConv(Inductor):
 
     def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
         yield from shape_checks(signature, config, device, least_side=16)
-        is_tma, persistent, patch_h, patch_w = (config.knobs.get(name, 0) for name in ("tma", *self.knobs[2:]))
+        is_tma, persistent = bool(config.knobs.get("tma")), config.knobs.get("persistent", 0)
         if is_tma:
-            can_describe = device.has_tma and bool(signature.descriptors)
-            yield Check("descriptors", can_describe, "a problem and a device for them", "see the triton-tma kernel")
-        yield Check("persistent", persistent == 0 or (persistent > 0 and is_tma > 0), str(persistent), "only with TMA")
-        if is_tma and signature.descriptors == "patches":
-            fits = is_power_of_two(patch_h) and is_power_of_two(patch_w) and patch_h * patch_w <= config.block_m
-            yield Check("patch", fits, f"{patch_h}x{patch_w}", "powers of two, with at most block_m pixels")
-        else:
-            yield Check("patch", patch_h == patch_w == 0, f"{patch_h}x{patch_w}", "none")
+            yield descriptors_check(signature, device)
+        yield Check("persistent", persistent == 0 or (persistent > 0 and is_tma), str(persistent), "only with TMA")
+        yield patch_check(config, is_tma and signature.descriptors == "patches", "none")
 
     def shared_bytes(self, signature: Signature, config: Config, device: Device) -> int:
-        """Held against real compiles; docs/limits.md says how well."""
         if config.knobs.get("vendor"):
             return device.shared_bytes
         stages = config.num_stages or 1
@@ -107,7 +102,7 @@ class InductorConv(Inductor):
         return (fits & is_filled & _TMA.suits(facts, tiles)) | (tiles.knobs["vendor"] > 0)
 
     def space(self, signature: Signature, device: Device) -> Sequence[Config]:
-        configs, depths = [Config.of({"vendor": 1})], _UNALIGNED_DEPTHS if "k" in signature.unaligned else _DEPTHS
+        configs, depths = [VENDOR], _UNALIGNED_DEPTHS if "k" in signature.unaligned else _DEPTHS
         for tile in _TILES:
             configs += _pipelines(tile, depths, {})
         for tile in _TMA_TILES if signature.descriptors else ():
@@ -115,13 +110,7 @@ class InductorConv(Inductor):
             for (patch_h, patch_w), persistent in product(patches, (0, 1, 2)):
                 knobs = {"tma": 1, "persistent": persistent, "patch_h": patch_h, "patch_w": patch_w}
                 configs += _pipelines(tile, _TMA_DEPTHS, knobs)
-        return [config for config in configs if self._all_programs_fit(signature, config, device)]
-
-    def _all_programs_fit(self, signature: Signature, config: Config, device: Device) -> bool:
-        if (programs := config.knobs.get("persistent", 0)) < 2:
-            return True
-        shared_bytes = programs * (self.shared_bytes(signature, config, device) + 1024)
-        return programs * config.num_warps <= 8 and shared_bytes <= device.shared_bytes_per_unit
+        return [config for config in configs if all_programs_fit(self, signature, config, device)]
 
 
 def _pipelines(tile: tuple[int, int, int], depths: dict[int, tuple[int, ...]], knobs: dict[str, int]) -> list[Config]:

@@ -68,13 +68,37 @@ def obstacle(problem: Problem) -> str | None:
     return None
 
 
+def is_a_gemm(problem: Problem) -> bool:
+    """As a conv is that reads each pixel once, in order."""
+    gemm = problem.as_gemm
+    return gemm.taps == gemm.stride == 1 and gemm.a_elements == gemm.batch * gemm.m * gemm.k
+
+
 def described_as(problem: Problem) -> str:
-    """For `Signature.descriptors`. A conv that reads each pixel once, in order, is a GEMM."""
+    """For `Signature.descriptors`."""
     if obstacle(problem):
         return ""
-    gemm = problem.as_gemm
-    is_gemm = gemm.taps == gemm.stride == 1 and gemm.a_elements == gemm.batch * gemm.m * gemm.k
-    return "matrices" if is_gemm else "patches"
+    return "matrices" if is_a_gemm(problem) else "patches"
+
+
+def descriptors_check(signature: Signature, device: Device) -> Check:
+    can_describe = device.has_tma and bool(signature.descriptors)
+    return Check("descriptors", can_describe, "a problem and a device for them", "see the triton-tma kernel")
+
+
+def patch_check(config: Config, loads_patches: bool, otherwise: str) -> Check:
+    patch_h, patch_w = (config.knobs.get(name, 0) for name in ("patch_h", "patch_w"))
+    if not loads_patches:
+        return Check("patch", patch_h == patch_w == 0, f"{patch_h}x{patch_w}", otherwise)
+    fits = is_power_of_two(patch_h) and is_power_of_two(patch_w) and patch_h * patch_w <= config.block_m
+    return Check("patch", fits, f"{patch_h}x{patch_w}", "powers of two, with at most block_m pixels")
+
+
+def all_programs_fit(family: TiledFamily, signature: Signature, config: Config, device: Device) -> bool:
+    """On one unit at once. A persistent program that had to wait for another would only add a tail."""
+    programs = config.knobs.get("persistent", 0)
+    shared_bytes = programs * (family.shared_bytes(signature, config, device) + 1024)
+    return programs < 2 or (programs * config.num_warps <= 8 and shared_bytes <= device.shared_bytes_per_unit)
 
 
 def is_transposed(signature: Signature, config: Config) -> bool:
@@ -138,7 +162,7 @@ class Tma(TiledFamily):
         super().require(problem, device)
 
     def rules(self, signature: Signature, config: Config, device: Device) -> Iterator[Check]:
-        persistent, halves, patch_h, patch_w = (config.knobs.get(name, 0) for name in self.knobs)
+        persistent, halves = (config.knobs.get(name, 0) for name in ("persistent", "halves"))
         yield from shape_checks(signature, config, device, least_side=16)
         yield Check("persistent", persistent >= 0, f"{persistent} programs for each SM", "0 or more")
         # Otherwise the halves lie in different warps, and pass through shared memory.
@@ -147,11 +171,7 @@ class Tma(TiledFamily):
         yield Check(
             "halves", halves in (0, int(can_halve)), str(halves), "0, or 1 with sides from 64 and 16 rows for each warp"
         )
-        if signature.descriptors == "patches":
-            fits = is_power_of_two(patch_h) and is_power_of_two(patch_w) and patch_h * patch_w <= config.block_m
-            yield Check("patch", fits, f"{patch_h}x{patch_w}", "powers of two, with at most block_m pixels")
-        else:
-            yield Check("patch", patch_h == patch_w == 0, f"{patch_h}x{patch_w}", "none, in a GEMM")
+        yield patch_check(config, signature.descriptors == "patches", "none, in a GEMM")
 
     def shared_bytes(self, signature: Signature, config: Config, device: Device) -> int:
         """Fitted to real compiles; docs/limits.md says how well."""
@@ -203,13 +223,7 @@ class Tma(TiledFamily):
                 pipelines, _PATCHES[block_m] if loads == "patches" else [(0, 0)]
             ):
                 configs.append(Config(*tile, stages, split_k, dict(zip(self.knobs, (*knobs, *patch)))))
-        return [config for config in configs if self._all_programs_fit(signature, config, device)]
-
-    def _all_programs_fit(self, signature: Signature, config: Config, device: Device) -> bool:
-        """On one unit at once. A persistent program that had to wait for another would only add a tail."""
-        programs = config.knobs["persistent"]
-        shared_bytes = programs * (self.shared_bytes(signature, config, device) + 1024)
-        return programs < 2 or (programs * config.num_warps <= 8 and shared_bytes <= device.shared_bytes_per_unit)
+        return [config for config in configs if all_programs_fit(self, signature, config, device)]
 
     def costs(self, problem: Problem, device: Device, heuristic: Heuristic, candidates: Candidates) -> np.ndarray:
         """The rough time. No seed table knows of pipelines or patches."""

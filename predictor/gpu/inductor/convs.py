@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from math import gcd, prod
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch._inductor.virtualized import V
 
 from ...config import Config
 from ...families.inductor_conv import VECTOR
+from ...families.tma import is_a_gemm
 from ...problem import MAX_SIZE
 from ..kernels import conv_templates
 from ..runtime import device_of
@@ -74,6 +75,7 @@ class ConvLowering:
         is_2d = len(self.x.get_size()) == len(self.weight.get_size()) == 4
         return is_2d and not self.is_transposed and self.x.get_device().type == "cuda"
 
+    @cached_property
     def site(self) -> ConvSite:
         node, (batch, *image) = V.graph.current_node, map(Size.of, self.x.get_size())
         filters, _, *taps = map(Size.of, self.weight.get_size())
@@ -103,11 +105,11 @@ class ConvLowering:
         )
 
     def choice(self, config: Config) -> Any:
-        conv, place, batch = self.site().problems()[0], self.x.get_device(), self.x.get_size()[0]
+        conv, place, batch = self.site.problems()[0], self.x.get_device(), self.x.get_size()[0]
         pixels = batch * conv.out_h * conv.out_w
         launched = conv_templates.as_launched(conv)
         x, weight = (_as_nhwc(one, launched.in_channels) for one in (self.x, self.weight))
-        if conv_templates.is_a_gemm(conv):
+        if is_a_gemm(conv):
             x = lowering.view(x, [pixels, 1, 1, launched.in_channels])
         x, weight = _loadable(x, may_be_a_slice=True), _loadable(weight, may_be_a_slice=False)
         strides = list(map(int, _strides(x)[:3]))
@@ -125,7 +127,7 @@ class ConvLowering:
 
     def result(self, choice: Any) -> Any:
         """With split-K, the kernel that adds up the slices takes the epilogue."""
-        conv, batch = self.site().problems()[0], self.x.get_size()[0]
+        conv, batch = self.site.problems()[0], self.x.get_size()[0]
         slices = lowering.view(choice.output_node(), [-1, batch, conv.out_h, conv.out_w, conv.out_channels])
         first, *others = (lowering.permute(one, TO_NCHW) for one in lowering.unbind(slices))
         out = lowering.to_dtype(reduce(lowering.add, others, first), self.x.get_dtype())

@@ -1,4 +1,4 @@
-"""Where we step into Inductor. This file, `gemms.py` and `convs.py` use its private classes.
+"""Where we step into Inductor, through its private classes.
 
 Inductor runs in its default mode, where it asks its choices handler for ATen's kernel. We answer with that, with one
 template, or with a reduction. So what is left to ATen is compiled exactly as it would be without us.
@@ -105,7 +105,7 @@ class _Attempt:
         """None leaves it to Inductor."""
         try:
             conv = ConvLowering(*arguments)
-            choice = conv.is_forward_2d and self._choice(conv.site(), conv.choice)
+            choice = conv.is_forward_2d and self._choice(conv.site, conv.choice)
             return conv.result(choice) if choice else None
         except Exception as error:
             self.compiler.warn(_hooks_failed(error))
@@ -123,9 +123,9 @@ class _Attempt:
     def _can_fuse(self, scheduler: Any, first: Any, second: Any, shared_bytes: int) -> bool:
         """Inductor checks apart that it is legal. But it sees no gain where an epilogue has over two dimensions."""
         render = getattr(first.get_template_node(), "make_kernel_render", None)
-        reads = [read for read in second.read_writes.reads if read.name in first.get_buffer_names()]
-        if render in self.fuses and reads:
-            return self.fuses[render] and not any(_transposes(second, read) for read in reads)
+        reads = (read for read in second.read_writes.reads if read.name in first.get_buffer_names())
+        if render in self.fuses and (of_the_template := list(reads)):
+            return self.fuses[render] and not any(_transposes(second, read) for read in of_the_template)
         return self.stock.can_fuse(scheduler, first, second, shared_bytes)
 
     def _triton_kernel_kwargs(self, kind: Any, features: Any, tilings: Sequence[Any], kwargs: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Our two conv templates for Inductor: their parameters and grids, and the same as Triton kernels for the collector.
 
 A template writes its output as a matrix of pixels by filters. With split-K it writes one such matrix of float32 for
-each slice. The bundled timings belong to these templates: if their generated code changes, measure again.
+each slice. Timings belong to these templates: if their generated code changes, measure again.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ import jinja2
 
 from ...config import Config
 from ...families.inductor_conv import VECTOR, padded_channels
-from ...families.tma import WARP_GROUP_ROWS
+from ...families.tma import WARP_GROUP_ROWS, is_a_gemm
 from ...problem import Conv2d, ceil_div
 from .templates import loaded
 
@@ -31,12 +31,8 @@ def text_of(is_tma: bool) -> str:
     return Path(__file__).with_name(f"conv_{'tma' if is_tma else 'classic'}.py.jinja").read_text(encoding="utf-8")
 
 
-def is_a_gemm(conv: Conv2d) -> bool:
-    """Then each pixel can pass for an image, which spares the templates their arithmetic on rows and columns."""
-    return (conv.filter_h, conv.filter_w, conv.stride, conv.pad_h, conv.pad_w) == (1, 1, 1, 0, 0)
-
-
 def as_launched(conv: Conv2d) -> Conv2d:
+    """In a GEMM each pixel passes for an image, which spares a template its arithmetic on rows and columns."""
     conv = replace(conv, in_channels=padded_channels(conv.in_channels))
     return replace(conv, batch=conv.bmnk[1], in_h=1, in_w=1, dilation=1) if is_a_gemm(conv) else conv
 
