@@ -175,6 +175,7 @@ def speed(models: Path, wanted: Callable[[str], bool]) -> None:
     kernels = frame.groupby(["library", "kernel"])[["by default", "top_k=1"]].agg(gmean)
     print(kernels.round(3).to_string())
     print(kernels.groupby("library").agg([gmean, "min"]).round(3), kernels.agg([gmean, "min"]).round(3), sep="\n")
+    print("with no kernel counted above 1:", kernels.clip(upper=1).agg(gmean).round(3).to_dict())
     print("the largest difference from Triton's result:", frame.groupby("library").difference.max().to_dict())
 
 
