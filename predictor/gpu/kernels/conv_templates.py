@@ -2,6 +2,10 @@
 
 A template writes its output as a matrix of pixels by filters. With split-K it writes one such matrix of float32 for
 each slice. Timings belong to these templates: if their generated code changes, measure again.
+
+Both add a `zero` that the compiler cannot see to each index that it knows to be small. LLVM would otherwise pack pairs
+of them into 16 bits, and ptxas 12.8 and 12.9 can drop the constant from such a sum, which gives wrong results
+(https://github.com/triton-lang/triton/issues/11581).
 """
 
 from collections.abc import Callable, Mapping, Sequence

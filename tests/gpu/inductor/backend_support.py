@@ -1,10 +1,14 @@
 """What the files of cases share. Importing it imports `no_gpu`."""
 
+import re
 from uuid import uuid4
 
 import torch
+import triton
 from no_gpu import compiled
 from torch._dynamo import lookup_backend
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 
 from predictor import Config, get_device
 from predictor.families.vendor import VENDOR
@@ -45,3 +49,10 @@ def channels_last(tensor):
 
 def scaled(x, weight, x_scale, weight_scale):
     return torch._scaled_mm(x, weight.T, x_scale, weight_scale, out_dtype=torch.float16)
+
+
+def last_template(made, config):
+    types = eval(re.findall(r"'signature': (\{.*?\})", made.source)[-1])
+    hints = {(place,): [["tt.divisibility", 16]] for place in range(len(types))}
+    options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
+    return triton.compile(ASTSource(made.kernels[-1].function, types, {}, hints), GPUTarget("cuda", 90, 32), options)

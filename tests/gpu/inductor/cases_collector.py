@@ -7,10 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 import triton
-from backend_support import CLASSIC, H100, TMA, always, assert_close, channels_last, random, scaled
+from backend_support import CLASSIC, H100, TMA, always, assert_close, channels_last, last_template, random, scaled
 from no_gpu import compiled, empty
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
 from predictor import Config, Conv2d, Gemm
 from predictor.family import get_family
@@ -47,13 +45,6 @@ def test_the_collectors_templates_are_right(problem, config):
     expected = a.float() @ b.float()
     launch_of("inductor", problem, config, replace(H100, units=3))(a, b, out := torch.zeros_like(expected).half())
     assert_close(out, expected)
-
-
-def last_template(made, config):
-    types = eval(re.findall(r"'signature': (\{.*?\})", made.source)[-1])
-    hints = {(place,): [["tt.divisibility", 16]] for place in range(len(types))}
-    options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
-    return triton.compile(ASTSource(made.kernels[-1].function, types, {}, hints), GPUTarget("cuda", 90, 32), options)
 
 
 def copy_widths(kernel):

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import triton
-from backend_support import OURS, always, assert_close, channels_last, random, sites_of
+from backend_support import OURS, always, assert_close, channels_last, last_template, random, sites_of
 from no_gpu import compiled, empty
 
 from predictor import Config
@@ -163,3 +163,18 @@ def test_a_convs_epilogue_counts_only_where_fusing_it_saves_a_kernel(between, sa
     assert [site.epilogue().saves_a_kernel for site in sites_of(layers, *tensors)] == [saved, False]
     fused, apart = (len(compiled(always(config), layers, *tensors).launches) for config in (CLASSIC, VENDOR))
     assert apart - fused == saved
+
+
+@pytest.mark.skipif(triton.knobs.runtime.interpret, reason="compiles kernels")
+@pytest.mark.parametrize(
+    ("config", "x", "weight"),
+    [
+        (Config(64, 64, 32, 4, 3), (5, 3, 72, 88), (40, 3, 7, 7)),
+        (replace(TMA, knobs={"tma": 1, "patch_h": 8, "patch_w": 8}), (2, 40, 114, 114), (64, 40, 7, 7)),
+    ],
+    ids=["classic", "tma"],
+)
+def test_no_indices_are_packed_into_the_16_bit_sums_that_ptxas_gets_wrong(config, x, weight):
+    tensors = channels_last(empty(*x)), channels_last(empty(*weight))
+    made = compiled(always(config), lambda x, w: as_nhwc(F.conv2d(x, w, None, 2, 3)), *tensors)
+    assert "s16x2" not in last_template(made, config).asm["ptx"]

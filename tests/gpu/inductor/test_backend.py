@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_with_the_installed_pytorch():
-    assert passed_in_another_process(*CASES, CUDA_VISIBLE_DEVICES="") >= 116
+    assert passed_in_another_process(*CASES, CUDA_VISIBLE_DEVICES="") >= 118
 
 
 def test_with_the_oldest_pytorch():
@@ -24,4 +24,4 @@ def test_with_the_oldest_pytorch():
 
 def test_the_collector_with_the_compilers_of_the_bundled_timings():
     variables = {"PYTHONPATH": installed(OLD_TORCH, OLD_TRITON), "CUDA_VISIBLE_DEVICES": ""}
-    assert passed_in_another_process(*CASES, "-k", "compile_as", **variables) >= 11
+    assert passed_in_another_process(*CASES, "-k", "compile_as or ptxas", **variables) >= 13
