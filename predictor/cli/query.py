@@ -17,7 +17,7 @@ from ..devices import get_device
 from ..errors import InputError, missing_extra
 from ..families import LAUNCHABLE
 from ..families.auto import Auto
-from ..families.inductor import Inductor, template_name
+from ..families.inductor import Inductor
 from ..families.ours import runner
 from ..families.resources import Usage
 from ..families.table import UsersTable
@@ -156,8 +156,9 @@ def _row(columns: Mapping[str, Any], place: int, pick: Prediction, family: Famil
     if family.name == Auto.name:  # the vendor's library chooses its own tile
         own = {name: None if pick.config == VENDOR else config.get(name, 0) for name in (*FIELDS, *Tma.knobs)}
         config = {"runs": runner(pick.config), **own}
-    elif family.name == Inductor.name:
-        config = {"runs": template_name(pick.config)} | {name: config.get(name) for name in FIELDS[:5]}
+    elif isinstance(family, Inductor):
+        names = FIELDS[:5] if family.name == Inductor.name else (*FIELDS, "persistent", "patch_h", "patch_w")
+        config = {"runs": family.runner(pick.config)} | {name: config.get(name) for name in names}
     elif isinstance(family, UsersTable):
         config = {name: config.get(name) for name in family.knobs}
     about = {"source": pick.source} | ({"model": pick.model} if style == "table" else {})

@@ -47,10 +47,6 @@ def vector_lengths(problem: Problem) -> tuple[int, int, int]:
     )
 
 
-def template_name(config: Config) -> str:
-    return "ATen" if config == VENDOR else "persistent TMA" if config.knobs.get("tma") else "classic"
-
-
 class Inductor(WithVendor):
     name = "inductor"
     ops = ("gemm",)
@@ -59,6 +55,10 @@ class Inductor(WithVendor):
         "tma",  # 1: the persistent TMA template
         "vendor",  # 1: ATen, which calls cuBLAS
     )
+    tma_template = "persistent TMA"
+
+    def runner(self, config: Config) -> str:
+        return "ATen" if config == VENDOR else self.tma_template if config.knobs.get("tma") else "classic"
 
     def signature(self, problem: Problem) -> Signature:
         gemm = problem.as_gemm

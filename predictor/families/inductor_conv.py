@@ -52,6 +52,7 @@ class InductorConv(Inductor):
     name = "inductor-conv"
     ops = ("conv2d",)
     knobs = (*Inductor.knobs, "persistent", "patch_h", "patch_w")  # the last three are as in the TMA kernel
+    tma_template = "TMA"
 
     def signature(self, problem: Problem) -> Signature:
         gemm = problem.as_gemm

@@ -9,12 +9,13 @@ from statistics import geometric_mean
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
+import numpy as np
 import torch
 
 from ... import __version__
 from ...config import Config
 from ...errors import InputError
-from ...families.inductor import Inductor, template_name
+from ...families.inductor import Inductor
 from ...families.inductor_conv import InductorConv
 from ...families.tiling import Facts
 from ...families.vendor import VENDOR, vendor_us
@@ -78,21 +79,21 @@ class Chooser:
             config, why = self._weigh(site)
         except InputError as error:
             config, why = VENDOR, str(error)
-        log.info("%s: %s: %s", site, _name(config), why)
+        log.info("%s: %s: %s", site, _name(site, config), why)
         return config
 
     def _weigh(self, site: Site) -> tuple[Config, str]:
         """An `InputError` says why the site is left to ATen."""
         if site.obstacle or site.place != self._place:
             raise InputError(site.obstacle or "it is on another GPU than the graph's first input")
-        if not self._models[site.kernel]:
-            raise self._no_model_of(site.kernel)
+        if not self._models[site.family.name]:
+            raise self._no_model_of(site.family.name)
         if isinstance(site, GemmSite) and suits_a_reduction(site):
             return REDUCTION, "one row only streams the weight"
         problems, epilogue = site.problems(), site.epilogue()
         if problems[0].dtype == "tf32":
             raise InputError("a template would drop the last bits of a tf32 operand, where ATen rounds them")
-        ranking = self._ranking(site.kernel, tuple(problems), epilogue, site.allows_tma)
+        ranking = self._ranking(site.family.name, tuple(problems), epilogue, site.allows_tma)
         if self._options.top_k > 1 and isinstance(site, GemmSite) and not site.is_dynamic:
             times_us = self._measured_us(site, (VENDOR, *(config for config, _ in ranking[: self._options.top_k - 1])))
             best, share = min(self._shares(problems[0], times_us, epilogue).items(), key=itemgetter(1))
@@ -122,25 +123,23 @@ class Chooser:
         self, problem: Problem, times_us: Mapping[Config, float], epilogue: Epilogue | ConvEpilogue
     ) -> dict[Config, float]:
         """Each template's time, over that of ATen and of the kernel that would have to follow it."""
-        facts, aten_us = Facts.of(problem, self._device), times_us[VENDOR]
-        return {
-            config: (time_us - min(saved_us, 0)) / (aten_us + max(saved_us, 0))
-            for config, time_us in times_us.items()
-            if config != VENDOR
-            for saved_us in [epilogue.saved_us(facts, config)]
-        }
+        configs = [config for config in times_us if config != VENDOR]
+        extras = epilogue.extras(problem, self._device, configs)
+        templates_us = np.array([times_us[config] for config in configs]) + extras.template_us
+        shares = templates_us / (times_us[VENDOR] + extras.aten_us)
+        return dict(zip(configs, shares.tolist()))
 
     def _predicted_us(self, kernel: str, problem: Problem) -> dict[Config, float]:
-        """The model gives relative speeds, and a rough time of ATen's gives them a scale."""
+        """The model gives relative speeds, and a rough time of the fastest gives them a scale."""
         picks = rank(problem, self._device, top=ALL, kernel=kernel, model=self._given_model_of(kernel))
         if picks[0].source != "model" or picks[0].extrapolated:
             raise InputError(picks[0].reason)
         speeds = {pick.config: pick.efficiency for pick in picks if pick.efficiency}
         if VENDOR not in speeds:
             raise InputError("the model has no timings of ATen to compare with")
-        aten_speed, aten_us = speeds[VENDOR], vendor_us(Facts.of(problem, self._device))
-        times_us = {config: aten_us * aten_speed / speed for config, speed in speeds.items()}
-        return times_us | {VENDOR: aten_us + ATEN_LAG_US}
+        best_us = vendor_us(Facts.of(problem, self._device))
+        times_us = {config: best_us / speed for config, speed in speeds.items()}
+        return times_us | {VENDOR: times_us[VENDOR] + ATEN_LAG_US}
 
     def _measured_us(self, site: GemmSite, configs: tuple[Config, ...]) -> dict[Config, float]:
         """The first config is ATen. Like GEMMs of a graph are timed once."""
@@ -158,5 +157,7 @@ class Chooser:
         return LiveRecorder(str(self._options.record), Inductor.name, COMPILER, self._warn)
 
 
-def _name(config: Config) -> str:
-    return {VENDOR: "ATen", REDUCTION: "a reduction"}.get(config) or f"the {template_name(config)} template, {config}"
+def _name(site: Site, config: Config) -> str:
+    if config in (VENDOR, REDUCTION):
+        return "ATen" if config == VENDOR else "a reduction"
+    return f"the {site.family.runner(config)} template, {config}"

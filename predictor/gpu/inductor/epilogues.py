@@ -1,13 +1,17 @@
-"""What a template saves a graph, by doing the elementwise work that follows a GEMM or a conv."""
+"""The elementwise work that follows a GEMM or a conv: what it costs in a template, and in a kernel of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch.fx import Node
 
 from ...config import Config
-from ...families.tiling import LAUNCH_US, Facts
+from ...device import Device
+from ...families.inductor_conv import InductorConv, padded_channels
+from ...families.tiling import LAUNCH_US, Facts, Tiles
+from ...problem import Problem
 
 RESHAPES = {"view", "reshape", "_unsafe_view", "squeeze", "unsqueeze"}
 VIEWS = RESHAPES | {"permute", "t", "transpose", "expand"}
@@ -22,6 +26,18 @@ GATHERS = ("cat", "split", "slice", "_low_memory_max_pool", "avg_pool", "constan
 MAX_FUSING_TILE = 64 * 128
 SAVED_SHARE = 0.5  # of the time that a separate kernel takes to move its bytes
 EPILOGUE_ELEMENTS_PER_US = 4096  # in one program
+
+# What a conv's epilogue adds to each of its programs: a wait for its loads, and a time for each element of a thread.
+CONV_EPILOGUE_US = 0.3
+OP_US, SLOW_OP_US, TILE_LOAD_US = 0.0016, 0.01, 0.01
+SLOW_OPS = {"exp", "div", "sigmoid", "tanh", "erf", "log1p", "expm1"}
+
+
+class Extras(NamedTuple):
+    """What a graph pays beside the product itself, with each of some configs, and with ATen in its place."""
+
+    template_us: np.ndarray
+    aten_us: np.ndarray | float
 
 
 def may_fuse(config: Config) -> bool:
@@ -42,7 +58,12 @@ class Epilogue(NamedTuple):
             loads_a_tile=any(_is_as_large(other, gemm) for other in others),
         )
 
-    def saved_us(self, facts: Facts, config: Config) -> float:
+    def extras(self, problem: Problem, device: Device, configs: Sequence[Config]) -> Extras:
+        facts = Facts.of(problem, device)
+        saved_us = np.array([self._saved_us(facts, config) for config in configs])
+        return Extras(np.maximum(-saved_us, 0), np.maximum(saved_us, 0))
+
+    def _saved_us(self, facts: Facts, config: Config) -> float:
         """A launch and a pass over the output, less the epilogue of the last tile, which nothing overlaps."""
         if not self.saves_a_kernel or not may_fuse(config):
             return 0
@@ -52,37 +73,43 @@ class Epilogue(NamedTuple):
 
 
 class ConvEpilogue(NamedTuple):
-    """What a conv costs a graph beside its own kernel."""
-
     saves_a_kernel: bool
-    loads_a_tile: bool
+    element_us: float  # for a thread to take one element through it
     changes_layout: bool  # the graph keeps its tensors as NCHW
-    padded_share: float  # the channels of the input that a template needs, over those that it has
 
     @staticmethod
-    def of(conv: Node, changes_layout: bool, padded_share: float) -> "ConvEpilogue":
+    def of(conv: Node, changes_layout: bool) -> "ConvEpilogue":
         ops, reshapes = _elementwise_after(conv)
         others = {one for node in ops for one in node.all_input_nodes} - ops - reshapes - {conv}
         if conv.args[2] is not None:  # cuDNN leaves even the bias to another kernel
             ops.add(conv)
         readers = {reader for node in ops for reader in _readers(node)} - ops
         saves_a_kernel = any(_name(one).startswith((*LIBRARY_CALLS, *GATHERS)) or one.op == "output" for one in readers)
-        return ConvEpilogue(
-            saves_a_kernel, any(_is_as_large(one, conv) for one in others), changes_layout, padded_share
-        )
+        names = [name for name in map(_name, ops) if name != "convert_element_type"]
+        element_us = OP_US * len(names) + SLOW_OP_US * sum(name in SLOW_OPS for name in names)
+        element_us += TILE_LOAD_US * sum(_is_as_large(one, conv) for one in others)
+        return ConvEpilogue(saves_a_kernel, element_us, changes_layout)
 
-    def saved_us(self, facts: Facts, config: Config) -> float:
+    def extras(self, problem: Problem, device: Device, configs: Sequence[Config]) -> Extras:
+        """Only other programs on its SM hide a program's epilogue, so large tiles suffer most from it."""
+        facts, family = Facts.of(problem, device), InductorConv()
+
         def copy_us(elements: float) -> float:
             return LAUNCH_US + 2 * elements * facts.in_bytes / facts.bytes_per_us
 
-        saved_us = copy_us(facts.m * facts.n) if self.saves_a_kernel else 0
-        if self.padded_share > 1:
-            saved_us -= sum(
-                copy_us(count * (1 + self.padded_share) / 2) for count in (facts.a_elements, facts.n * facts.k)
-            )
+        copies_us, channels = 0.0, problem.as_gemm.channels
+        if (growth := padded_channels(channels) / channels) > 1:
+            copies_us = sum(copy_us(count * (1 + growth) / 2) for count in (facts.a_elements, facts.n * facts.k))
         elif self.changes_layout and facts.taps == 1:  # with more taps, cuDNN transposes them too
-            saved_us -= copy_us(facts.a_elements) + copy_us(facts.m * facts.n)
-        return saved_us
+            copies_us = copy_us(facts.a_elements) + copy_us(facts.m * facts.n)
+        if not self.saves_a_kernel:
+            return Extras(np.full(len(configs), copies_us), 0)
+        tiles = Tiles.from_table(family.config_numbers(family.signature(problem), device, configs).T, family.knobs)
+        tiling = family.tiling(facts, tiles)
+        program_us = CONV_EPILOGUE_US + self.element_us * tiles.block_m * tiles.block_n / tiling.threads
+        # With split-K the epilogue goes to the kernel that adds up the slices, which waits for memory anyway.
+        fused_us = np.where(tiles.split_k > 1, CONV_EPILOGUE_US, np.ceil(tiling.waves) * program_us)
+        return Extras(copies_us + fused_us, copy_us(facts.m * facts.n))
 
 
 def _elementwise_after(gemm: Node) -> tuple[set[Node], set[Node]]:

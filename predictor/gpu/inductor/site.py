@@ -10,7 +10,7 @@ from torch._inductor.virtualized import V
 
 from ...config import Config
 from ...families.inductor import Inductor
-from ...families.inductor_conv import InductorConv, padded_channels
+from ...families.inductor_conv import InductorConv
 from ...problem import MAX_SIZE, Conv2d, Gemm, Problem
 from .epilogues import ConvEpilogue, Epilogue, may_fuse
 
@@ -43,7 +43,7 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Site:
-    kernel: ClassVar[str]  # whose model chooses
+    family: ClassVar[Inductor]  # whose model chooses
     node: torch.fx.Node
     place: torch.device
     sizes: tuple[Size, ...]  # those that may be dynamic
@@ -70,7 +70,7 @@ class Site:
 class GemmSite(Site):
     """Its sizes are the batch, M, N and K."""
 
-    kernel = Inductor.name
+    family = Inductor()
     op: str
     out_dtype: torch.dtype
     trans_a: bool
@@ -104,13 +104,12 @@ class GemmSite(Site):
 class ConvSite(Site):
     """Its one size is the batch."""
 
-    kernel = InductorConv.name
+    family = InductorConv()
     fields: Mapping[str, Any]  # the other sizes of a `Conv2d`
     is_channels_last: bool  # in this graph, whoever runs it
 
     def epilogue(self) -> ConvEpilogue:
-        channels = self.fields["in_channels"]
-        return ConvEpilogue.of(self.node, not self.is_channels_last, padded_channels(channels) / channels)
+        return ConvEpilogue.of(self.node, not self.is_channels_last)
 
     def problems(self) -> list[Conv2d]:
         batches = self.sizes[0].samples(False, LARGE_BATCH_OF_IMAGES)[: 3 if self.is_dynamic else 1]
