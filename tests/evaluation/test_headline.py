@@ -14,6 +14,7 @@ from predictor.evaluation.scoring import average, score
 README = " ".join((ROOT / "README.md").read_text().split())
 # Another CPU rounds differently in training, which acts like another seed. Seeds differ by about this much.
 SEED_SPREAD = {"gemm": 0.0015, "conv2d": 0.003}
+LEAST_P5 = {"gemm": 0.93, "conv2d": 0.925}  # just under the seeds' range in docs/results.md
 
 
 @pytest.mark.slow
@@ -24,4 +25,4 @@ def test_the_first_pick_is_as_good_as_the_readme_says(op):
     unseen = unseen.subset(sweep for sweep in unseen.sweeps if sweep.device.name == "h100")
     efficiencies = score(unseen, list(map(by_model(unseen, train(known)), unseen.sweeps))).first
     assert average(unseen, efficiencies) >= claimed - SEED_SPREAD[op]
-    assert np.quantile(efficiencies, 0.05) >= 0.93
+    assert np.quantile(efficiencies, 0.05) >= LEAST_P5[op]
