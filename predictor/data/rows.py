@@ -1,7 +1,7 @@
 """From a table's rows to problems, configs and a dataset's rows."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from math import nan
 from typing import Any
 
@@ -44,20 +44,21 @@ def problems_in(
 
 def configs_in(table: Table, roles: Roles, family: Family) -> tuple[np.ndarray, list[Config]]:
     """Each row's number, and the distinct configs."""
-    names = [*(FIELDS if roles.names is None else ()), *roles.knobs]
+    columns = {name: column_name(name) for name in (*(FIELDS if roles.names is None else ()), *roles.knobs)}
     needed = (family.table_columns() or [()])[0]
     table.require(needed, hint="For a kernel with other knobs, pass --kernel and a name of your own")
 
     @cache
     def has_fractions(name: str) -> bool:
-        return any(isinstance(value_of(name, cell), float) for cell in table.frame[column_name(name)].dropna().unique())
+        return any(isinstance(value_of(name, cell), float) for cell in table.frame[columns[name]].dropna().unique())
 
+    @lru_cache(maxsize=None, typed=True)  # True is not 1
     def as_in_its_column(name: str, cell: Any) -> Value:
         value = value_of(name, cell)
         return float(value) if type(value) is int and has_fractions(name) else value
 
     def make(cells: dict[str, Any]) -> Config:
-        given = {name: cells[column_name(name)] for name in names if column_name(name) in cells}
+        given = {name: cells[column] for name, column in columns.items() if column in cells}
         if roles.names is not None:
             return Config.of({name: as_in_its_column(name, cell) for name, cell in given.items()}, roles.names)
         values = {name: integer(name, _TRUTH.get(str(cell).lower(), cell)) for name, cell in given.items()}
@@ -65,7 +66,7 @@ def configs_in(table: Table, roles: Roles, family: Family) -> tuple[np.ndarray, 
             raise InputError(f"{empty[0]} is empty")
         return family.config(values)
 
-    return table.distinct(list(map(column_name, names)), make)
+    return table.distinct(list(columns.values()), make)
 
 
 def add_rows(
