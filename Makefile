@@ -42,10 +42,14 @@ models: .venv/.installed
 	done
 	$(BIN)/predictor train $(DATA)/h100-inductor-gemm.parquet --out models/sm_90/inductor-gemm.model
 	$(BIN)/predictor train $(DATA)/h200-any-triton.parquet --out models/sm_90/any-triton-custom.model
+	$(BIN)/predictor train $(DATA)/h?00-moe*.parquet --out models/sm_90/moe-custom-timings.model
 
+# The H800 (or L20Y), H100 PCIe and H200 NVL have few files. Without those, they get our timings, which do better.
 moe-models: .venv/.installed-engines
+	mkdir -p out && cp -r .venv/engines out
+	for name in H800 L20Y H100_PCIe H200_NVL; do find out/engines -name "*NVIDIA_$$name*" -delete; done
 	for arch in sm_80 sm_89 sm_90 sm_100 sm_120 sm_121 gfx942 gfx950 gfx1201; do \
-	  $(BIN)/predictor import moe .venv/engines --device $$arch --out out/moe-$$arch.parquet && \
+	  $(BIN)/predictor import moe out/engines --device $$arch --out out/moe-$$arch.parquet && \
 	  $(BIN)/predictor train out/moe-$$arch.parquet --quick --out models/$$arch/moe-custom-winners.model || exit; \
 	done
 

@@ -1,6 +1,7 @@
 """The MoE configs for vLLM and SGLang. ENGINES is the folder that `datasets/moe/engines.py` unpacked.
 
     python benchmarks/moe.py agreement ENGINES    # with the engines' tuned files, each held out in turn
+    python benchmarks/moe.py replay               # files from timings and from winners, on held-out random layers
     python benchmarks/moe.py speed ENGINES        # on an H100: public models, in the engines' own kernels
 
 `speed` launches each kernel untouched, and takes every side's entry from the engine's own loader. The tuner's best is
@@ -25,19 +26,21 @@ import pandas as pd
 from scipy.stats import gmean
 from tabulate import tabulate
 
-from predictor import load_dataset, train
-from predictor.data.dataset import Sweep
+from predictor import Config, load_dataset, load_model, rank, train
+from predictor.data.dataset import Dataset, Sweep
+from predictor.data.storage import bundled_datasets
 from predictor.device import arch_distance
 from predictor.evaluation.pickers import by_heuristic, by_model, nearest_problem
+from predictor.families.moe.defaults import default_config
 from predictor.families.moe.layer import Layer
-from predictor.formats.moe.export import file_content
+from predictor.formats.moe.export import choice, file_content
 from predictor.formats.moe.files import entry_of, import_moe
 from predictor.model.finding import shipped_folder
 from predictor.problem import FOLDS
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "datasets" / "moe"))
-PUBLIC = ROOT / "datasets" / "sm_90" / "h100-moe-public.parquet"
+PUBLIC = ROOT / "datasets" / "sm_90" / "public-models-moe.parquet"
 LEADERS = 4
 
 
@@ -51,20 +54,51 @@ def agreement(engines: str) -> None:
         for device in dict.fromkeys(sweep.device for sweep in held_out.sweeps):
             arch = min(filter(device.shares_vendor_with, modelled), key=partial(arch_distance, device.arch))
             pickers = {
-                "our file": by_model(winners, model_of(arch)),
+                "the model's pick": by_model(winners, model_of(arch)),
                 "the engine's default": by_heuristic(winners, "seeds"),
                 "the nearest file": nearest_problem(of_arch(device.arch if of_arch(device.arch).sweeps else arch)),
             }
             for sweep in (sweep for sweep in held_out.sweeps if sweep.device == device):
                 tiles = {winners.configs[index].tile for index in sweep.configs}
-                same = {name: picker(sweep).configs[0].tile in tiles for name, picker in pickers.items()}
-                agrees[device.arch, arch].append(same)
+                picks = {"our file": choice(sweep.problem, device, model_of(arch))[0].config}
+                picks |= {name: picker(sweep).configs[0] for name, picker in pickers.items()}
+                agrees[device.arch, arch].append({name: config.tile in tiles for name, config in picks.items()})
     rows = [
         {"arch": arch, "model of": lender, "entries": len(same)}
         | pd.DataFrame(same).mean().map("{:.0%}".format).to_dict()
         for (arch, lender), same in sorted(agrees.items())
     ]
     print(tabulate(rows, "keys", "github"))
+
+
+def replay() -> None:
+    training, held_out = load_dataset(*bundled_datasets("moe")).split()
+    of_winners = load_model(shipped_folder() / "sm_90" / "moe-custom-winners.model")
+    of_h100 = train(training.subset(sweep for sweep in training.sweeps if sweep.device.name == "h100"))
+    models, rows = {"our timings": train(training), "the H100's timings alone": of_h100, "winners": of_winners}, []
+    for sweep in held_out.sweeps:
+        layer, device = sweep.problem, sweep.device
+        picks = {name: choice(layer, device, model)[0].config for name, model in models.items()}
+        picks["winners, never the default"] = rank(layer, device, top=1, model=of_winners)[0].config
+        default = efficiency(held_out, sweep, default_config(layer, device))
+        for name, config in picks.items():
+            ours = efficiency(held_out, sweep, config)
+            rows.append((device.name, name, layer["engine"], ours, ours / default))
+    table = pd.DataFrame(rows, columns=["GPU", "a file from", "engine", "of_best", "over_default"])
+    lines = [
+        {"GPU": gpu, "a file from": name, "entries": len(some), "of the best": gmean(some.of_best)}
+        | {f"over {engine}'s default": gmean(its.over_default) for engine, its in some.groupby("engine")}
+        | {"under 0.97 of it": f"{(some.over_default < 0.97).mean():.1%}"}
+        for (gpu, name), some in table.groupby(["GPU", "a file from"], sort=False)
+    ]
+    print(tabulate(lines, "keys", "github", floatfmt=".3f"))
+
+
+def efficiency(dataset: Dataset, sweep: Sweep, config: Config) -> float:
+    """Most configs were timed in one group, which stands for the others. One that was not timed is the slowest."""
+    timed = dict(zip((dataset.configs[index] for index in sweep.configs), sweep.efficiency))
+    in_any_group = [value for other, value in timed.items() if other.numbers == config.numbers]
+    return timed.get(config) or (np.median(in_any_group) if in_any_group else sweep.slowest)
 
 
 @cache
@@ -159,4 +193,4 @@ def seconds_to_write() -> float:
 
 
 if __name__ == "__main__":
-    {"agreement": agreement, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    {"agreement": agreement, "replay": replay, "speed": speed}[sys.argv[1]](*sys.argv[2:])

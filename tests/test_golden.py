@@ -55,6 +55,7 @@ QUERIES = {
     "gfx942/triton-gemm": ("mi300x", _problems("gemm", dtype="fp8_e4m3fnuz")),
     "gfx950/triton-gemm": ("mi355x", _problems("gemm")),
     "gfx1201/triton-gemm": ("rx9070xt", _problems("gemm", dtype="fp8")),
+    "sm_90/moe-custom-timings": ("h100", LAYERS),
     **{
         f"{get_device(device).arch}/moe-custom-winners": (device, LAYERS)
         for device in ("a100", "rtx4090", "h20", "b200", "rtx-pro-6000", "gb10", "mi300x", "mi355x", "r9700")

@@ -37,11 +37,16 @@ def public_layers() -> Iterator[tuple[str, Layer]]:
                 yield name, Layer.of({"tokens": tokens, "top_k": top_k + shared, "engine": engine} | sizes | how)
 
 
-def random_layers(count: int, seed: int) -> Iterator[tuple[str, Layer]]:
-    """None has the experts and the intermediate size of a public one."""
+def random_layers(count: int, seed: int, quantization: str = "") -> Iterator[tuple[str, Layer]]:
+    """None has the experts and the intermediate size of a public one.
+
+    They are a mix of bf16 and block FP8, or all have the given `quantization`, with one scale.
+    """
     random, public = Random(seed), {(experts, intermediate) for experts, intermediate, *_ in _PUBLIC.values()}
     while count > 0:
         layer = _drawn(random)
+        if quantization:
+            layer = layer.with_columns(quantization=quantization, scale_block=0)
         experts, per_expert = layer["experts"] - layer.shared_experts, 3 * layer["intermediate"] * layer["hidden"]
         if (experts, layer["intermediate"]) not in public and experts * per_expert <= MOST_WEIGHTS:
             affordable = [tokens for tokens in TOKENS if 2 * tokens * layer.top_k * per_expert <= MOST_FLOPS]

@@ -1,7 +1,7 @@
 """On a GPU: time the engines' MoE kernel over their tuners' space, and write a dataset.
 
     python datasets/moe/sweep.py ENGINES OUT.parquet public
-    python datasets/moe/sweep.py ENGINES OUT.parquet PROBLEMS [SEED]
+    python datasets/moe/sweep.py ENGINES OUT.parquet PROBLEMS [SEED [QUANTIZATION]]
 
 ENGINES is the folder that engines.py unpacked. The file is written as the sweep goes, so it can be stopped at any time.
 """
@@ -23,11 +23,10 @@ from layers import public_layers, random_layers
 from tqdm import tqdm
 
 from predictor import Config, Device
-from predictor.families.moe import GROUPS
+from predictor.families.moe import GROUPS, Moe
 from predictor.families.moe.defaults import default_config
 from predictor.families.moe.layer import Layer
 from predictor.families.tiled import space_candidates
-from predictor.family import get_family
 from predictor.formats.moe.files import entry_of
 from predictor.gpu.collect.bench import compiler_count, time_in_graph
 from predictor.gpu.refusals import is_the_configs_fault
@@ -40,6 +39,7 @@ LEADERS_IN_ALL_GROUPS = 12
 # How many leaders; GPU time and launches for each, at most; rounds.
 RETIMINGS = ((80, 150, 3, 1), (16, 600, 6, 3))
 SAVE_EVERY = 200
+CREDIT = "Timings of vLLM's and SGLang's kernel"
 
 
 @cache
@@ -60,10 +60,10 @@ def in_group(config: Config, group: int) -> Config:
 
 def plan(layer: Layer, device: Device, is_full: bool) -> list[Config]:
     """The engine's default, and then each config of the space in one of its groups, drawn at random."""
-    family, random = get_family("moe"), np.random.default_rng(group_hash(tuple(layer.columns.values())))
+    family, random = Moe(), np.random.default_rng(group_hash(tuple(layer.columns.values())))
     space = space_candidates(family, layer.signature, device)
     rows = np.flatnonzero(family.tiles(space).knobs["group_m"] == 1)
-    times = family.quantities(family.problem_numbers(layer, device), list(space.table[rows].T))["estimated_time"]
+    times = family.estimated_times(layer, device, [space.configs[row] for row in rows])
     kept = rows[is_full | (times <= HOPELESS * times.min()) | (random.random(len(rows)) < HOPELESS_SAMPLE)]
     drawn = (in_group(space.configs[row], int(random.choice(GROUPS))) for row in kept)
     return list(dict.fromkeys([default_config(layer, device), *drawn]))
@@ -129,12 +129,12 @@ def measure(experts: Experts, configs: Sequence[Config]) -> dict[Config, float]:
     return times
 
 
-def main(engines: str, out: str, problems: str, seed: str = "0") -> None:
+def main(engines: str, out: str, problems: str, seed: str = "0", quantization: str = "") -> None:
     from predictor.data.dataset import DatasetBuilder, Metadata, Notes
     from predictor.data.storage import save_dataset
 
     folder, device, is_public = Path(engines), gpu(), problems == "public"
-    layers = list(public_layers() if is_public else random_layers(int(problems), int(seed)))
+    layers = list(public_layers() if is_public else random_layers(int(problems), int(seed), quantization))
     plans = [plan(layer, device, is_full=is_public) for _, layer in layers]
     binaries = {
         binary_of(one, config): (stand_in(one), config)
@@ -154,9 +154,10 @@ def main(engines: str, out: str, problems: str, seed: str = "0") -> None:
         experts = Experts(shared_engine(folder, layer["engine"]), layer, weights, device)
         times = measure(experts, [config for config in configs if runs[binary_of(layer, config)]])
         for config in dict.fromkeys([*configs, *times]):
-            builder.add(device, layer, config, times.get(config, np.nan), Notes(workload))
+            # Three digits are finer than the noise, and make the file a third smaller.
+            builder.add(device, layer, config, float(f"{times.get(config, np.nan):.3g}"), Notes(workload))
         if done % SAVE_EVERY == 0 or done == len(layers):
-            save_dataset(builder.build(Metadata("moe", COMPILER, credit="Timings of vLLM's and SGLang's kernel")), out)
+            save_dataset(builder.build(Metadata("moe", COMPILER, tuner_chose=True, credit=CREDIT)), out)
 
 
 if __name__ == "__main__":

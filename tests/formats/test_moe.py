@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from itertools import product
+from statistics import geometric_mean
 
 import pytest
 from conftest import ENGINES, ROOT, python
@@ -16,7 +17,7 @@ from predictor.device import known_devices, named_device
 from predictor.families.moe.defaults import default_config
 from predictor.families.moe.layer import Layer
 from predictor.formats.moe.device_names import name_in_files
-from predictor.formats.moe.export import TOKENS, file_content
+from predictor.formats.moe.export import TOKENS, choice, file_content
 from predictor.formats.moe.files import entry_of
 
 H100 = "NVIDIA H100 80GB HBM3"
@@ -137,6 +138,18 @@ def test_every_entry_passes_the_limits(device, kind, engine, experts, blocks):
         assert entry["BLOCK_SIZE_K"] <= (kind[1] or 512)
 
 
+@pytest.mark.parametrize(("model", "least_over_default"), [("timings", 1.02), ("winners", 1.0)])
+def test_files_for_public_models_are_no_slower_than_vllms_default(model, least_over_default):
+    public, gains = load_dataset(ROOT / "datasets" / "sm_90" / "public-models-moe.parquet"), []
+    for sweep in (sweep for sweep in public.sweeps if sweep.problem["engine"] == "vllm"):
+        # Most configs were timed in only one of their groups.
+        times_us = {public.configs[index].numbers: time for index, time in zip(sweep.configs, sweep.times_us)}
+        pick, _ = choice(sweep.problem, sweep.device, ROOT / "models" / "sm_90" / f"moe-custom-{model}.model")
+        default_us = times_us[default_config(sweep.problem, sweep.device).numbers]
+        gains.append(default_us / times_us.get(pick.config.numbers, max(times_us.values())))
+    assert geometric_mean(gains) > least_over_default
+
+
 COMPILES = """
 import json, sys
 sys.path.append("datasets/moe")
@@ -164,6 +177,10 @@ def test_the_engines_kernel_compiles_with_our_entries_and_fits():
 @pytest.mark.parametrize(
     ("model", "device", "evidence"),
     [
+        (QWEN, "h100", "our timings on the h100"),
+        (QWEN, "h800", "a borrowed GPU: our timings on h100, h200"),
+        (quantized(QWEN, {"quant_method": "gptq", "bits": 8}), "h100", "others' winners on the h100"),
+        (QWEN, "h20", "others' winners on the h20"),
         (QWEN, "a100", "others' winners on the a100"),
         (QWEN, "rtx3090", "a borrowed GPU"),
         (quantized(QWEN, {"quant_method": "gptq", "bits": 4}), "a100", "the engine's default"),

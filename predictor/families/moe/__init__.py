@@ -88,10 +88,6 @@ class Moe(Triton):
         distinct = dict.fromkeys((m, n, min(k, depth), *rest) for m, n, k, *rest in product(*knobs))
         return [Config(m, n, k, warps, stages, knobs={"group_m": group}) for m, n, k, warps, stages, group in distinct]
 
-    def expected_in_a_sweep(self, problem: Any, device: Device, candidates: Candidates) -> np.ndarray:
-        """A sweep leaves out what is far behind, and tries the groups only on the leaders."""
-        return candidates.rows[:0]
-
     # Features: those of each of the two GEMMs, and the few that the layer adds.
 
     def problem_numbers(self, problem: Any, device: Device, share_of_peak: float = 1) -> Any:
@@ -121,6 +117,11 @@ class Moe(Triton):
             "group_over_tiles_m": tiles.knobs["group_m"] / up["tiles_m"],
         }
         return up | of_down | own
+
+    def estimated_times(self, layer: Layer, device: Device, configs: Sequence[Config]) -> np.ndarray:
+        """From the formulas alone, over the layer's roofline."""
+        table = self.config_numbers(layer.signature, device, configs)
+        return np.asarray(self.quantities(self.problem_numbers(layer, device), list(table.T))["estimated_time"])
 
     def is_worth_scoring(self, problem: Numbers, config: Numbers) -> Number:
         return config[0] > 0

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ...device import Device
+from ...families.moe import Moe
 from ...families.moe.layer import Layer
 from ...model.file import ModelLike, opened
 from ...ranking import Prediction, choose_model, make_query, rank
@@ -45,9 +46,13 @@ def choice(layer: Layer, device: Device, model: ModelLike | None, where: str | N
     if found is None or pick.source != "model":
         return default, f"the engine's default, since {reason or pick.reason}"
     first, *others = rank(layer, device, kernel="moe", model=model, candidates=[default.config, pick.config])
-    if first.config == default.config or any((one.efficiency or 0) >= WORTH_A_CHANGE for one in others):
+    header, of_default = found.model.header, max((one.efficiency or 0 for one in others), default=0)
+    if header.winners_only and others and not device.is_amd:
+        # Winners have no times, so the formulas judge: on NVIDIA, vLLM's default often beats a tuner's old winner.
+        picks_time, defaults_time = Moe().estimated_times(layer, device, [pick.config, default.config])
+        of_default = picks_time / defaults_time
+    if first.config == default.config or of_default >= WORTH_A_CHANGE:
         return default, "the engine's default, which the model does not expect to beat"
-    header = found.model.header
     kind = "others' winners" if header.winners_only else "our timings" if model is None else "your timings"
     if device.name in header.devices:
         return pick, f"{kind} on the {device.name}"
