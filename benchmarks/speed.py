@@ -22,6 +22,7 @@ from predictor import Gemm, predict
 from predictor.families.mixes import mix
 
 SHAPES, SHAPES_IN_A_FILE, PROCESSES = 2000, 100_000, 9
+ONE_PROBLEM_IN = (4, 2, 1)  # for tables of growing size
 DATA = Path(__file__).parents[1] / "datasets" / "sm_90"
 PREDICTOR = (sys.executable, "-m", "predictor")
 
@@ -124,7 +125,7 @@ def seconds_and_gib(dataset: Path, folder: Path) -> tuple[float, float]:
 def by_size(folder: Path) -> None:
     rows = pd.read_parquet(DATA / "h100-gemm.parquet")
     problem = rows.groupby(["m", "n", "k"], sort=False).ngroup()
-    for every in (4, 2, 1):
+    for every in ONE_PROBLEM_IN:
         part = rows[problem % every == 0]
         part.to_parquet(folder / "part.parquet")
         seconds, gib = seconds_and_gib(folder / "part.parquet", folder)

@@ -4,8 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 from uuid import uuid4
+from zlib import crc32
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import settings
 
@@ -33,6 +35,14 @@ def python(*arguments, **variables):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def save_some_launches(path, out, one_in):
+    """Of a dataset of any Triton kernel, whose second sweep gives the same ones."""
+    table = pq.read_table(path)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table.filter([crc32(launch.encode()) % one_in == 0 for launch in table["launch"].to_pylist()]), out)
+    return out
 
 
 def installed(*folders):

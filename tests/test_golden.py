@@ -3,8 +3,10 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
+from conftest import save_some_launches
 
 from predictor import Config, get_device, load_dataset, rank
 from predictor.data.storage import bundled_datasets
@@ -66,8 +68,9 @@ QUERIES = {
 def picks(name, model):
     """For each problem: the first three picks, and the first under each way of narrowing the candidates."""
     if name == ANY_TRITON:
-        dataset = load_dataset(*bundled_datasets("any-triton"))
-        lists = {one: [dataset.configs[index] for index in one.configs] for one in dataset.sweeps[::100]}
+        with TemporaryDirectory() as folder:
+            dataset = load_dataset(save_some_launches(*bundled_datasets("any-triton"), Path(folder, "a.parquet"), 100))
+        lists = {one: [dataset.configs[index] for index in one.configs] for one in dataset.sweeps}
         return {
             str(one.problem): [pick.config["meta"] for pick in rank({}, "h100", model=model, candidates=its, top=3)]
             for one, its in lists.items()

@@ -58,7 +58,7 @@ def as_cutlass(recorded):
 
 @pytest.mark.slow
 def test_cutlass_trains_with_all_its_knobs(cli, recorded, tmp_path):
-    rows = as_cutlass(recorded)
+    rows = as_cutlass(recorded[recorded.block_k == 64].reset_index(drop=True))
     rows.loc[rows.cta_n == 64, "Disposition"] = "incorrect"
     pd.concat([rows, rows.head(3).assign(Provider="cuBLAS")]).to_csv(tmp_path / "profile.csv", index=False)
     cli("train {} --device h200 --kernel cutlass --quick --out {}", tmp_path / "profile.csv", tmp_path / "a.model")

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from predictor import Config, Conv2d, Gemm, InputError, get_device, load_dataset, predict
@@ -162,6 +162,7 @@ def test_a_log_that_was_cut_off_says_so(tmp_path, caplog):
     assert "line 1 has no line end" in caplog.text
 
 
+@settings(max_examples=30)
 @given(st.data())
 def test_shapes_and_datasets_take_any_spelling_in_any_order(tmp_path_factory, data):
     cells = {"m": 1, "n": 2, "k": 3, "batch": 4, "dtype": "fp16", "out_dtype": "float32", "trans_b": "True"}

@@ -5,7 +5,6 @@ import tracemalloc
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from predictor import Config, Gemm, InputError, get_device, predict
@@ -139,7 +138,7 @@ def test_the_device_must_be_named_once(tmp_path, small_file):
 
 def test_a_dataset_survives_parquet_and_csv(small, tmp_path):
     save_dataset(small, tmp_path / "again.parquet")
-    pd.testing.assert_frame_equal(load_dataset(tmp_path / "again.parquet").to_frame(), small.to_frame())
+    assert load_dataset(tmp_path / "again.parquet").to_frame().equals(small.to_frame())
     small.to_frame().to_csv(tmp_path / "again.csv", sep=";", decimal=",", index=False)
     again = load_dataset(tmp_path / "again.csv")
     assert np.allclose(again.to_frame().time_us, small.to_frame().time_us)

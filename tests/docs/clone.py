@@ -6,9 +6,8 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from zlib import crc32
 
-from conftest import ROOT
+from conftest import ROOT, save_some_launches
 
 from predictor import Gemm, load_dataset
 from predictor.data.storage import save_dataset
@@ -24,13 +23,15 @@ PROBLEMS = 60  # of each dataset
 
 def write_small_datasets(folder, pattern):
     for path in ROOT.glob(f"datasets/*/{pattern}.parquet"):
+        small = folder / path.relative_to(ROOT)
+        if "any-triton" in path.name:  # a group is a whole library there, and all its configs take long to load
+            save_some_launches(path, small, one_in=60)
+            continue
         dataset = load_dataset(path)
         # The first of each file are the same problems for each kernel and GPU.
         sweeps = sorted(dataset.sweeps, key=lambda sweep: (dataset.group(sweep.problem), str(sweep.problem)))
         count = 3 * PROBLEMS if "inductor" in path.name else PROBLEMS  # or none of its `x @ w.T` would be held out
-        if "any-triton" in path.name:  # a group is a whole library there
-            sweeps = sorted(sweeps, key=lambda sweep: crc32(str(sweep.problem).encode()))
-        save_dataset(dataset.subset(sweeps[:count]), folder / path.relative_to(ROOT))
+        save_dataset(dataset.subset(sweeps[:count]), small)
 
 
 def write_amds_files(folder):

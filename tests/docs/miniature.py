@@ -20,6 +20,7 @@ FEWER = {
         "SHAPES": 100,
         "SHAPES_IN_A_FILE": 100,
         "PROCESSES": 2,
+        "ONE_PROBLEM_IN": (4,),
         "PREDICTOR": (sys.executable, __file__),
         "fresh_install": lambda _: sys.executable,  # it takes a minute, and `.ci/run` does it once already
     },

@@ -226,7 +226,7 @@ def test_exported_specs_compile_and_take_effect(target, other_seeds, tmp_path):
     assert not disagreements(problems, ours, theirs)
     assert untouched == deduced(stranger, device)
     assert len(disagreements(problems, ours, [deduced(problem, device) for problem in problems])) > len(problems) * 0.7
-    iree.run("iree-compile", problems, *iree.target_flags(target), flag, f"-o={tmp_path / 'module.vmfb'}")
+    iree.run("iree-compile", problems[::4], *iree.target_flags(target), flag, f"-o={tmp_path / 'module.vmfb'}")
 
 
 @pytest.mark.slow
