@@ -44,7 +44,8 @@ models: .venv/.installed
 	$(BIN)/predictor train $(DATA)/h200-any-triton.parquet --out models/sm_90/any-triton-custom.model
 	$(BIN)/predictor train $(DATA)/h?00-moe*.parquet --out models/sm_90/moe-custom-timings.model
 
-# The H800 (or L20Y), H100 PCIe and H200 NVL have few files. Without those, they get our timings, which do better.
+# The H800 (or L20Y), H100 PCIe and H200 NVL have few files. Without those, they borrow our timings, which on an H200
+# do better than its own winners.
 moe-models: .venv/.installed-engines
 	mkdir -p out && cp -r .venv/engines out
 	for name in H800 L20Y H100_PCIe H200_NVL; do find out/engines -name "*NVIDIA_$$name*" -delete; done

@@ -12,6 +12,7 @@ from engines import SHIPPED_CONFIGS, load_engine
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.moe import PUBLIC, efficiency
 from predictor import check, get_device, load_dataset
 from predictor.device import known_devices, named_device
 from predictor.families.moe.defaults import default_config
@@ -140,13 +141,11 @@ def test_every_entry_passes_the_limits(device, kind, engine, experts, blocks):
 
 @pytest.mark.parametrize(("model", "least_over_default"), [("timings", 1.02), ("winners", 1.0)])
 def test_files_for_public_models_are_no_slower_than_vllms_default(model, least_over_default):
-    public, gains = load_dataset(ROOT / "datasets" / "sm_90" / "public-models-moe.parquet"), []
+    public, gains = load_dataset(PUBLIC), []
     for sweep in (sweep for sweep in public.sweeps if sweep.problem["engine"] == "vllm"):
-        # Most configs were timed in only one of their groups.
-        times_us = {public.configs[index].numbers: time for index, time in zip(sweep.configs, sweep.times_us)}
         pick, _ = choice(sweep.problem, sweep.device, ROOT / "models" / "sm_90" / f"moe-custom-{model}.model")
-        default_us = times_us[default_config(sweep.problem, sweep.device).numbers]
-        gains.append(default_us / times_us.get(pick.config.numbers, max(times_us.values())))
+        default = default_config(sweep.problem, sweep.device)
+        gains.append(efficiency(public, sweep, pick.config) / efficiency(public, sweep, default))
     assert geometric_mean(gains) > least_over_default
 
 
