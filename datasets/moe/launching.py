@@ -40,6 +40,16 @@ class SharedBinaries:
         return launch
 
 
+@triton.jit
+def _between_gemms():  # type: ignore[no-untyped-def]
+    """Stands for SGLang's activation, which lets the next launch begin only once the one before has ended.
+
+    Without it a GEMM would begin during the last, and crowd its programs onto the few SMs that are free.
+    """
+    tl.extra.cuda.gdc_wait()
+    tl.extra.cuda.gdc_launch_dependents()
+
+
 class Weights:
     """Random numbers. Each launch takes another stretch, as each layer of a model has its own, which is not in L2."""
 
@@ -102,8 +112,9 @@ class Experts:
         self._engine, self._layer, self._weights, self._routing = engine, layer, weights, routing(layer)
         self._dtype = TORCH_DTYPES[layer.dtype_on(device)]
         tokens, experts, intermediate, hidden = (layer[name] for name in (*layer.sizes, "hidden"))
-        is_spread = is_sorted(layer) and isinstance(engine.fused_moe_kernel, SharedBinaries)
-        self._slots = SLOTS if is_spread else self._routing.shape[1]
+        self._is_shared = isinstance(engine.fused_moe_kernel, SharedBinaries)
+        self._overlaps = layer["engine"] == "sglang" and engine.is_arch_support_pdl() and not self._is_shared
+        self._slots = SLOTS if is_sorted(layer) and self._is_shared else self._routing.shape[1]
         self._rows = torch.arange(tokens)[:, None] * self._slots + torch.arange(self._routing.shape[1])
         self._gates = torch.ones(tokens, self._slots, device=weights.place)
         self._blocks = cache(self._new_blocks)
@@ -166,13 +177,15 @@ class Experts:
         if self._layer["engine"] == "vllm":
             self._engine.invoke_fused_moe_triton_kernel(**arguments)
         else:
+            if self._overlaps:
+                _between_gemms[(1,)](num_warps=1, launch_pdl=True)
             self._engine.invoke_fused_moe_kernel(**arguments, bias=None, B_zp=None, topk_ids=self._gates)
 
     def is_right(self, entry: Mapping[str, int]) -> bool:
         """Whether both GEMMs agree with a float32 reference."""
         is_here = self._routing < self._layer["experts"]
         rows, experts = self._rows[is_here].tolist(), self._routing[is_here].tolist()
-        slots = SLOTS if isinstance(self._engine.fused_moe_kernel, SharedBinaries) else self._slots
+        slots = SLOTS if self._is_shared else self._slots
         for gemm in self._gemms:
             gemm.c.fill_(torch.nan)
             self._launch(gemm, b := self._weights.take(gemm.b_shape, self._dtype), entry)

@@ -176,11 +176,11 @@ def test_the_engines_kernel_compiles_with_our_entries_and_fits():
 @pytest.mark.parametrize(
     ("model", "device", "evidence"),
     [
-        (QWEN, "h100", "our timings on the h100"),
+        (QWEN, "h100", "our timings on h100, h200"),
         (QWEN, "h800", "a borrowed GPU: our timings on h100, h200"),
-        (quantized(QWEN, {"quant_method": "gptq", "bits": 8}), "h100", "others' winners on the h100"),
-        (QWEN, "h20", "others' winners on the h20"),
-        (QWEN, "a100", "others' winners on the a100"),
+        (quantized(QWEN, {"quant_method": "gptq", "bits": 8}), "h100", "others' winners on h100, h20, h20-3e, h200"),
+        (QWEN, "h20", "others' winners on h100, h20, h20-3e, h200"),
+        (QWEN, "a100", "others' winners on a100, "),
         (QWEN, "rtx3090", "a borrowed GPU"),
         (quantized(QWEN, {"quant_method": "gptq", "bits": 4}), "a100", "the engine's default"),
     ],

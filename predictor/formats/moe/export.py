@@ -54,9 +54,8 @@ def choice(layer: Layer, device: Device, model: ModelLike | None, where: str | N
     if first.config == default.config or of_default >= WORTH_A_CHANGE:
         return default, "the engine's default, which the model does not expect to beat"
     kind = "others' winners" if header.winners_only else "our timings" if model is None else "your timings"
-    if device.name in header.devices:
-        return pick, f"{kind} on the {device.name}"
-    return pick, f"a borrowed GPU: {kind} on {', '.join(header.devices)}"
+    evidence = f"{kind} on {', '.join(header.devices)}"
+    return pick, evidence if device.name in header.devices else f"a borrowed GPU: {evidence}"
 
 
 def _of_vllm_int4(layer: Layer, device: Device) -> dict[str, int]:
