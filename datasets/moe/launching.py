@@ -44,7 +44,7 @@ class SharedBinaries:
 def _between_gemms():  # type: ignore[no-untyped-def]
     """Stands for SGLang's activation, which lets the next launch begin only once the one before has ended.
 
-    Without it a GEMM would begin during the last, and crowd its programs onto the few SMs that are free.
+    Without it a GEMM would begin during the last, and could crowd its programs onto the few SMs that are free.
     """
     tl.extra.cuda.gdc_wait()
     tl.extra.cuda.gdc_launch_dependents()

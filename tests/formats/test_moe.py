@@ -180,7 +180,7 @@ def test_the_engines_kernel_compiles_with_our_entries_and_fits():
         (QWEN, "h800", "a borrowed GPU: our timings on h100, h200"),
         (quantized(QWEN, {"quant_method": "gptq", "bits": 8}), "h100", "others' winners on h100, h20, h20-3e, h200"),
         (QWEN, "h20", "others' winners on h100, h20, h20-3e, h200"),
-        (QWEN, "a100", "others' winners on a100, "),
+        (QWEN, "a100", "others' winners on a100, a100-pcie-80gb, a100-sxm-40gb, a800"),
         (QWEN, "rtx3090", "a borrowed GPU"),
         (quantized(QWEN, {"quant_method": "gptq", "bits": 4}), "a100", "the engine's default"),
     ],
