@@ -42,6 +42,7 @@ ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "datasets" / "moe"))
 PUBLIC = ROOT / "datasets" / "sm_90" / "public-models-moe.parquet"
 LEADERS = 4
+COMPILERS = 8  # each holds a layer's weights on the GPU, which take up to 9 GB
 
 
 def agreement(engines: str) -> None:
@@ -153,11 +154,9 @@ def speed(engines: str, out: str = "out/moe-speed.csv") -> None:
     from launching import Weights
     from sweep import POOL_BYTES, times_us
 
-    from predictor.gpu.collect.bench import compiler_count
-
     dataset, rows = load_dataset(PUBLIC), []
     sides = {sweep: entries_of(engines, sweep, dataset.configs) for sweep in dataset.sweeps}
-    with ProcessPoolExecutor(compiler_count(), multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(COMPILERS, multiprocessing.get_context("spawn")) as pool:
         # Neighbours share binaries, so a process takes several.
         lists = ([*entries.values()] for entries in sides.values())
         list(pool.map(partial(compile_all, engines), (sweep.problem for sweep in sides), lists, chunksize=6))
