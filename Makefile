@@ -41,6 +41,7 @@ models: .venv/.installed
 	  $(BIN)/predictor train $$classic $$tma --kernel auto --out models/sm_90/auto-$$op.model || exit; \
 	done
 	$(BIN)/predictor train $(DATA)/h100-inductor-gemm.parquet --out models/sm_90/inductor-gemm.model
+	$(BIN)/predictor train $(DATA)/h?00-inductor-conv.parquet --out models/sm_90/inductor-conv-conv2d.model
 	$(BIN)/predictor train $(DATA)/h200-any-triton.parquet --out models/sm_90/any-triton-custom.model
 	$(BIN)/predictor train $(DATA)/h?00-moe*.parquet --out models/sm_90/moe-custom-timings.model
 

@@ -25,7 +25,7 @@ from predictor.evaluation.scoring import average, score
 from predictor.formats.c.header import c_header
 
 ROOT = Path(__file__).parents[1]
-KERNELS = ("triton", "triton-tma", "auto", "inductor")
+KERNELS = ("triton", "triton-tma", "auto", "inductor", "inductor-conv")
 BUDGETS = (1, 4, 8, 16, 32, 64, 128, None)
 TILES = {"a tile that is known by its names": ["mPerBlock", "nPerBlock", "kPerBlock"], "no tile named": ["x", "y", "z"]}
 PROBLEM = ["m", "n", "k", "dtype", "batch", "trans_a", "trans_b"]

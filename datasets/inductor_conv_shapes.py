@@ -1,5 +1,6 @@
-"""Prints the problems of `h100-inductor-conv`, for `predictor collect --kernel inductor-conv --shapes`.
+"""Prints the problems of `h?00-inductor-conv`, for `predictor collect --kernel inductor-conv --shapes`.
 
+The H200 swept the last 1,100, and the H100 the others.
 It needs the `benchmark` extra, since it leaves out every layer of the networks that the backend is scored on.
 """
 

@@ -46,6 +46,7 @@ QUERIES = {
     "sm_90/auto-gemm": ("h100", _problems("gemm")),
     "sm_90/auto-conv2d": ("h100", _problems("conv2d")),
     "sm_90/inductor-gemm": ("h100", _problems("gemm") + _problems("gemm", trans_b=False)),
+    "sm_90/inductor-conv-conv2d": ("h100", _problems("conv2d")),
     "gfx1200/hipblaslt-gemm-f16": ("rx9060xt", _problems("gemm", dtype="f16")),
     "gfx1200/hipblaslt-gemm-fp8": ("rx9060xt", _problems("gemm", dtype="fp8")),
     "gfx1201/hipblaslt-gemm-f16": ("rx9070xt", _problems("gemm", dtype="f16")),

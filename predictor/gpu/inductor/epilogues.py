@@ -27,9 +27,9 @@ MAX_FUSING_TILE = 64 * 128
 SAVED_SHARE = 0.5  # of the time that a separate kernel takes to move its bytes
 EPILOGUE_ELEMENTS_PER_US = 4096  # in one program
 
-# What a conv's epilogue adds to each of its programs: a wait for its loads, and a time for each element of a thread.
-CONV_EPILOGUE_US = 0.3
-OP_US, SLOW_OP_US, TILE_LOAD_US = 0.0016, 0.01, 0.01
+# The time that a conv's thread takes for one element of its tile: for each op, more for each slow one, and for each
+# other tensor that it loads. benchmarks/conv_epilogues.py fits them to random layers.
+ELEMENT_US = 0.002, 0.015, 0.005
 SLOW_OPS = {"exp", "div", "sigmoid", "tanh", "erf", "log1p", "expm1"}
 
 
@@ -74,7 +74,9 @@ class Epilogue(NamedTuple):
 
 class ConvEpilogue(NamedTuple):
     saves_a_kernel: bool
-    element_us: float  # for a thread to take one element through it
+    ops: int
+    slow_ops: int
+    loaded_tiles: int  # of other tensors as large as the output, such as a residual
     changes_layout: bool  # the graph keeps its tensors as NCHW
 
     @staticmethod
@@ -86,30 +88,37 @@ class ConvEpilogue(NamedTuple):
         readers = {reader for node in ops for reader in _readers(node)} - ops
         saves_a_kernel = any(_name(one).startswith((*LIBRARY_CALLS, *GATHERS)) or one.op == "output" for one in readers)
         names = [name for name in map(_name, ops) if name != "convert_element_type"]
-        element_us = OP_US * len(names) + SLOW_OP_US * sum(name in SLOW_OPS for name in names)
-        element_us += TILE_LOAD_US * sum(_is_as_large(one, conv) for one in others)
-        return ConvEpilogue(saves_a_kernel, element_us, changes_layout)
+        slow_ops, loaded_tiles = sum(name in SLOW_OPS for name in names), sum(_is_as_large(one, conv) for one in others)
+        return ConvEpilogue(saves_a_kernel, len(names), slow_ops, loaded_tiles, changes_layout)
 
     def extras(self, problem: Problem, device: Device, configs: Sequence[Config]) -> Extras:
-        """Only other programs on its SM hide a program's epilogue, so large tiles suffer most from it."""
-        facts, family = Facts.of(problem, device), InductorConv()
+        facts = Facts.of(problem, device)
 
-        def copy_us(elements: float) -> float:
-            return LAUNCH_US + 2 * elements * facts.in_bytes / facts.bytes_per_us
+        def pass_us(elements: float, tensors: float = 2) -> float:
+            """Of a kernel that only reads and writes."""
+            return LAUNCH_US + tensors * elements * facts.in_bytes / facts.bytes_per_us
 
         copies_us, channels = 0.0, problem.as_gemm.channels
         if (growth := padded_channels(channels) / channels) > 1:
-            copies_us = sum(copy_us(count * (1 + growth) / 2) for count in (facts.a_elements, facts.n * facts.k))
+            copies_us = pass_us(facts.a_elements, 1 + growth) + pass_us(facts.n * facts.k, 1 + growth)
         elif self.changes_layout and facts.taps == 1:  # with more taps, cuDNN transposes them too
-            copies_us = copy_us(facts.a_elements) + copy_us(facts.m * facts.n)
+            copies_us = pass_us(facts.a_elements) + pass_us(facts.m * facts.n)
         if not self.saves_a_kernel:
             return Extras(np.full(len(configs), copies_us), 0)
-        tiles = Tiles.from_table(family.config_numbers(family.signature(problem), device, configs).T, family.knobs)
-        tiling = family.tiling(facts, tiles)
-        program_us = CONV_EPILOGUE_US + self.element_us * tiles.block_m * tiles.block_n / tiling.threads
-        # With split-K the epilogue goes to the kernel that adds up the slices, which waits for memory anyway.
-        fused_us = np.where(tiles.split_k > 1, CONV_EPILOGUE_US, np.ceil(tiling.waves) * program_us)
-        return Extras(copies_us + fused_us, copy_us(facts.m * facts.n))
+        element_us = np.dot(ELEMENT_US, (self.ops, self.slow_ops, self.loaded_tiles))
+        fused_us = element_us * elements_in_turn(problem, device, configs)
+        return Extras(copies_us + fused_us, pass_us(facts.m * facts.n, 2 + self.loaded_tiles))
+
+
+def elements_in_turn(conv: Problem, device: Device, configs: Sequence[Config]) -> np.ndarray:
+    """How many a thread takes through the epilogue, over all waves. Only other programs on its SM can hide that time.
+
+    With split-K there are none: the epilogue goes to the kernel that adds up the slices, which waits for memory anyway.
+    """
+    family = InductorConv()
+    tiles = Tiles.from_table(family.config_numbers(family.signature(conv), device, configs).T, family.knobs)
+    tiling = family.tiling(Facts.of(conv, device), tiles)
+    return np.where(tiles.split_k > 1, 0, np.ceil(tiling.waves) * tiles.block_m * tiles.block_n / tiling.threads)
 
 
 def _elementwise_after(gemm: Node) -> tuple[set[Node], set[Node]]:
