@@ -1,4 +1,4 @@
-"""`torch.compile(model, backend="tile_predictor")`: Inductor, with each GEMM's kernel chosen by a model.
+"""`torch.compile(model, backend="tile_predictor")`: Inductor, with the kernel of each GEMM and conv chosen by a model.
 
 PyTorch finds `compile_graph` through an entry point. This file must load with any PyTorch, and without Triton.
 """

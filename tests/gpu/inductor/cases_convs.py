@@ -8,11 +8,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 import triton
-from backend_support import OURS, always, assert_close, channels_last, last_template, random, sites_of
+from backend_support import H100, OURS, always, assert_close, channels_last, last_template, random, sites_of
 from no_gpu import compiled, empty
 
-from predictor import Config
+from predictor import Config, Conv2d
+from predictor.families.tiling import LAUNCH_US
 from predictor.families.vendor import VENDOR
+from predictor.gpu.inductor.epilogues import ConvEpilogue
 
 CLASSIC, NARROW = Config(32, 64, 32, 4, 3), Config(64, 32, 32, 4, 3)
 TMA = Config(64, 64, 32, 4, 3, knobs={"tma": 1, "persistent": 1, "patch_h": 4, "patch_w": 4})
@@ -122,6 +124,9 @@ def test_a_dynamic_batch_gets_the_classic_template_and_is_weighed_over_its_range
     [
         (F.conv2d, (empty(2, 64, 9, 11), empty(64, 64, 3, 3)), [(0, 2)], "dynamic"),
         (F.conv2d, (empty(1024, 64, 256, 256), empty(64, 64, 1, 1)), [], "2**31"),
+        (lambda x, w: F.conv2d(x, w, groups=64), (empty(2, 64, 9, 11), empty(64, 1, 3, 3)), [], "one group"),
+        (F.conv2d, (empty(2, 64, 9, 11).float(), empty(64, 64, 3, 3).float()), [], "f32"),
+        (lambda x, w: F.conv2d(x, w, stride=(2, 1)), (empty(2, 64, 9, 11), empty(64, 64, 3, 3)), [], "stride"),
     ],
 )
 def test_what_is_left_to_cudnn(function, tensors, dynamic, why, caplog):
@@ -131,6 +136,32 @@ def test_what_is_left_to_cudnn(function, tensors, dynamic, why, caplog):
     )
     [message] = caplog.messages
     assert ": ATen: " in message and why in message
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "runner"),
+    [((4, 64, 24, 24), (96, 64, 3, 3), "template"), ((16, 256, 96, 96), (256, 256, 3, 3), "convolution")],
+    ids=["a small layer", "a long one, on which cuDNN is at its best"],
+)
+def test_the_shipped_model_chooses(x, weight, runner):
+    tensors = channels_last(empty(*x)), channels_last(empty(*weight))
+    assert compiled(OURS, lambda x, w: F.conv2d(x, w, padding=1).amax(1), *tensors).launches[0] == runner
+
+
+def test_a_layout_change_and_an_epilogue_count_against_who_needs_them():
+    conv = Conv2d(batch=32, in_h=56, in_w=56, in_channels=64, out_channels=256, filter_h=1, filter_w=1)
+    tiles = [CLASSIC, SPLIT["classic"]]
+    pixels, plain = 32 * 56 * 56, ConvEpilogue(False, 0, 0, 0, changes_layout=False)
+
+    def pass_us(elements):
+        return LAUNCH_US + 2 * elements / (H100.bandwidth_tb_s * 1e6)
+
+    assert (extras := plain.extras(conv, H100, tiles)).aten_us == 0 and not extras.template_us.any()
+    copies_us = plain._replace(changes_layout=True).extras(conv, H100, tiles).template_us
+    assert copies_us == pytest.approx(pass_us(2 * pixels * 64) + pass_us(2 * pixels * 256))
+    residual = ConvEpilogue(True, 2, 0, 1, changes_layout=False).extras(conv, H100, tiles)
+    assert residual.aten_us == pytest.approx(pass_us(3 * pixels * 256))
+    assert residual.aten_us > residual.template_us[0] > residual.template_us[1] == 0
 
 
 @pytest.mark.parametrize(

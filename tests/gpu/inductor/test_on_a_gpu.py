@@ -106,6 +106,17 @@ def test_conv_templates_give_the_right_outputs_and_gradients(knobs, split_k, lay
 
 
 @needs_gpu
+def test_the_one_line_on_convs_with_a_dynamic_batch_too(caplog):
+    model = conv_network().to(memory_format=torch.channels_last)
+    compiled = torch.compile(model, backend="tile_predictor")
+    for batch in (5, 3, 17):  # the second call makes it dynamic
+        assert_trains_alike(model, compiled, random(batch, 3, 72, 88).contiguous(memory_format=torch.channels_last))
+    templates = [message for message in caplog.messages if message.startswith("conv") and "template, " in message]
+    assert {"over dynamic sizes" in message for message in templates} == {False, True}
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+@needs_gpu
 def test_a_config_that_overflows_shared_memory_falls_back_to_aten():
     model, warnings = network(), []
     too_large = Config(128, 128, 128, 8, 8, knobs={"tma": 1})
