@@ -20,7 +20,7 @@ LIBRARY_CALLS = ("mm", "addmm", "bmm", "baddbmm", "_scaled_mm", "_scaled_dot_pro
 # Nor into these, which follow convs.
 GATHERS = ("cat", "split", "slice", "_low_memory_max_pool", "avg_pool", "constant_pad")
 
-# These three were fitted to GELUs and SiLUs in the networks of benchmarks/torch_compile.py, on an H100 and an H200.
+# These three were fitted to the GELUs and SiLUs of Llama 3.2 1B, BERT-base and ViT-B/16, on an H100 and an H200.
 # On other layers the credit is right at the median, but from 512 rows on it can be several microseconds too high.
 # A larger tile has an SM to itself, so nothing hides its epilogue: with a GELU, some took twice as long.
 MAX_FUSING_TILE = 64 * 128
