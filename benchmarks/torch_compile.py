@@ -126,8 +126,8 @@ def run(folder: Path, cases: list[str], modes: list[str]) -> None:
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
     torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
     benchmarker.L2_cache_size = CLEARED_BYTES
-    # Inductor's workers use PyTorch's ptxas. With Triton's, this process would compile each of max-autotune's candidates
-    # again, one at a time.
+    # Inductor's workers use PyTorch's ptxas. With Triton's, this process would compile each of max-autotune's
+    # candidates again, one at a time.
     _set_triton_ptxas_path()
     folder.mkdir(parents=True, exist_ok=True)
     warm_up()

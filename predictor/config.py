@@ -51,7 +51,8 @@ class Config(Mapping[str, Value]):
         """A config with just these keys. `names` says which of them are fields, as in {"block_m": "mPerBlock"}."""
         names = FrozenDict((ours, theirs) for ours, theirs in names.items() if theirs in values)
         fields: dict[str, Any] = dict.fromkeys(FIELDS) | {"split_k": 1} | {ours: values[names[ours]] for ours in names}
-        knobs = {name: value for name, value in values.items() if name not in names.values()}
+        taken = set(names.values())
+        knobs = {name: value for name, value in values.items() if name not in taken}
         return Config(**fields, knobs=knobs, names=names)
 
     @staticmethod

@@ -8,6 +8,8 @@ import numpy as np
 from .errors import InputError
 
 Value = bool | int | float | str
+# Made once, since loading a dataset asks about millions of values.
+_BOOLEAN, _INTEGER, _NUMBER = (bool, np.bool_), (int, np.integer), (int, float, np.integer, np.floating)
 
 
 class FrozenDict(dict):
@@ -27,12 +29,12 @@ class FrozenDict(dict):
 
 def plain_value(name: str, value: object) -> Value:
     """As one of Python's own types, also where it was NumPy's."""
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, _BOOLEAN):
         return bool(value)
     if isinstance(value, str):
         return str(value)
-    if isinstance(value, int | float | np.integer | np.floating) and -(2**63) < value < 2**63:  # which NaN is not
-        return int(value) if isinstance(value, int | np.integer) else float(value)
+    if isinstance(value, _NUMBER) and -(2**63) < value < 2**63:  # which NaN is not
+        return int(value) if isinstance(value, _INTEGER) else float(value)
     raise InputError(f"{name} must be a finite number, a boolean or text, not {value!r}")
 
 

@@ -1,6 +1,6 @@
 """Runs `predictor`, or a script of `benchmarks/`, with little effort, in a folder that has a small `datasets/`.
 
-The code paths are the real ones. Only the numbers of steps, trees and draws are cut, and no GPU is asked.
+The code paths are the real ones. Only the numbers of steps, trees, rows and draws are cut, and no GPU is asked.
 """
 
 import sys
@@ -36,6 +36,7 @@ def spare_effort():
     boosting_for = training.boosting_for
     training.boosting_for = lambda *arguments: replace(boosting_for(*arguments), first_trees=2, later_trees=1)
     shortlisting.TREES, seed_search.PASSES, seed_search.MAX_PROBLEMS = 2, 1, 10
+    training.EXTRA_ROWS = 0
     c_header.LEAVES = dict.fromkeys(c_header.LEAVES, 2)
     storage.__file__ = str(Path.cwd() / "predictor" / "data" / "storage.py")  # beside which the bundled data is found
 

@@ -6,6 +6,7 @@ import re
 import pytest
 from clone import run_in, write_clone
 from conftest import ROOT
+from filelock import FileLock
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 NEED_ALL_DATA = ("docs/amd.md", "docs/devices.md")
@@ -46,8 +47,12 @@ def small_clone(tmp_path_factory, recorded):
 
 
 @pytest.fixture(scope="module")
-def whole_clone(tmp_path_factory, recorded):
-    return write_clone(tmp_path_factory.mktemp("clone"), "[ah]*", recorded)
+def whole_clone(tmp_path_factory, worker_id, recorded):
+    """It is slow to make, so the workers of one run share it."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "whole-clone"
+    with FileLock(folder.with_suffix(".lock")):
+        return folder if folder.exists() else write_clone(folder, "[ah]*", recorded)
 
 
 @pytest.mark.parametrize(

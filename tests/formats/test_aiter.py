@@ -1,5 +1,5 @@
 import json
-import tarfile
+import subprocess
 
 import pytest
 from conftest import SHARED, needs_shared
@@ -39,8 +39,7 @@ def test_a_deep_problem_with_few_tiles_fills_half_the_device(name):
 @needs_shared
 @pytest.mark.parametrize(("arch", "count"), [("gfx942", 113), ("gfx950", 383), ("gfx1201", 254), ("gfx1250", 14)])
 def test_no_winner_is_rejected(tmp_path, arch, count):
-    with tarfile.open(SHARED / "aiter-triton-gemm" / "gemm-configs.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    subprocess.run(["tar", "xf", SHARED / "aiter-triton-gemm" / "gemm-configs.tar.xz"], cwd=tmp_path, check=True)
     winners = read_winners([tmp_path], get_device(arch))
     assert len(winners) == count
     assert all(one.passed for winner in winners for one in check(*winner, arch))

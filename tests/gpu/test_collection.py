@@ -92,10 +92,12 @@ def test_a_shortlist_with_some_exploration(small):
 
 @pytest.mark.slow
 def test_a_cluster_outlives_a_killed_worker(small, small_file, tmp_path):
+    import dask
     import distributed
 
     replay = Replay(small_file, 5, tmp_path / "killed")
     with (
+        dask.config.set({"distributed.comm.timeouts.connect": "5s"}),  # how long it may try to reach the dead one
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
         ) as cluster,
