@@ -1,6 +1,7 @@
 """Public architectures with random weights, and one step of each. They need the `benchmark` extra.
 
-No layer of theirs is in the bundled data, and no constant of the backend was fitted to them. Keep it so.
+No conv or GEMM of theirs is in the backend's data, though a few small weights are there with other counts of rows. No
+constant of the backend was fitted to them. Keep it so.
 """
 
 from collections.abc import Callable

@@ -242,7 +242,8 @@ cdef class TreeLoop:
         inner = np.flatnonzero(trees.nodes[:, 1] != np.arange(len(trees.nodes)))
         inner = inner[np.lexsort((trees.thresholds[inner], trees.nodes[inner, 0]))]
         features, thresholds = trees.nodes[inner, 0], trees.thresholds[inner]
-        is_new = np.r_[True, (features[1:] != features[:-1]) | (thresholds[1:] != thresholds[:-1])][: len(inner)]
+        is_new = (features != np.roll(features, 1)) | (thresholds != np.roll(thresholds, 1))
+        is_new[:1] = True
         features, self.thresholds, distinct = features[is_new], thresholds[is_new], is_new.cumsum() - 1
         bin_of = (np.arange(len(features)) - features.searchsorted(features)) % THRESHOLDS_PER_COLUMN
         self.features, self.starts = features[bin_of == 0].astype(np.intp), np.flatnonzero(np.r_[bin_of, 0] == 0)
