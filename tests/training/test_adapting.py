@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from conftest import DATA, ROOT
 
@@ -15,19 +16,19 @@ def efficiency(test, model):
     return average(test, score(test, list(map(by_model(test, model), test.sweeps))).first)
 
 
-def few(path):
-    """25 problems of `x @ w.T` to train on, and others to test on."""
+def linear_layers(path):
+    """Problems of `x @ w.T` to train on, and others to test on."""
     dataset = load_dataset(path)
     linear = dataset.subset(
         s for s in dataset.sweeps if s.problem.signature == Gemm(16, 16, 16, trans_b=True).signature
     )
-    training, test = linear.split()
-    return training.subset(training.sweeps[:: len(training.sweeps) // 25][:25]), test
+    return linear.split()
 
 
 @pytest.mark.slow
 def test_adapting_to_another_gpu_beats_both_the_base_and_a_new_model():
-    training, test = few(ROOT / "datasets" / "sm_80" / "ampere-like-gemm.parquet")
+    whole, test = linear_layers(ROOT / "datasets" / "sm_80" / "ampere-like-gemm.parquet")
+    training = whole.subset(whole.sweeps[:: len(whole.sweeps) // 25][:25])
     adapted = train(training, base=SHIPPED)
     assert efficiency(test, adapted) > max(efficiency(test, SHIPPED), efficiency(test, train(training)))
     for problem in (test.sweeps[0].problem, Gemm(512, 4096, 4096)):  # the second's layout is known from the base alone
@@ -35,12 +36,17 @@ def test_adapting_to_another_gpu_beats_both_the_base_and_a_new_model():
         assert (pick.source, pick.reason) == ("model", None)
 
 
-def test_adapting_to_another_kernel_takes_its_candidates():
-    training, test = few(DATA / "h100-tma-gemm.parquet")
-    adapted = train(training, base=SHIPPED)
-    assert adapted.header.kernel == "triton-tma"
-    assert set(adapted.configs) <= set(training.configs)
-    assert efficiency(test, adapted) > efficiency(test, train(training))
+def test_adapting_to_another_kernel_takes_its_candidates_and_beats_a_new_model_of_a_sparse_table():
+    """On full sweeps the two tie, and a CPU's rounding decides which leads. One sparse table is noisy too."""
+    (whole, test), random, gains = linear_layers(DATA / "h100-tma-gemm.parquet"), np.random.default_rng(0), []
+    for _ in range(8):
+        few = (whole.sweeps[at] for at in random.permutation(len(whole.sweeps))[:25])
+        training = whole.subset(s.only(np.sort(random.permutation(len(s.configs))[:12])) for s in few)
+        adapted = train(training, base=SHIPPED)
+        assert adapted.header.kernel == "triton-tma"
+        assert set(adapted.configs) <= set(training.configs)
+        gains.append(efficiency(test, adapted) - efficiency(test, train(training)))
+    assert np.mean(gains) > 0
 
 
 @pytest.mark.slow
