@@ -86,8 +86,10 @@ class ConvEpilogue(NamedTuple):
         if conv.args[2] is not None:  # cuDNN leaves even the bias to another kernel
             ops.add(conv)
         readers = {reader for node in ops for reader in _readers(node)} - ops
-        saves_a_kernel = any(_name(one).startswith((*LIBRARY_CALLS, *GATHERS)) or one.op == "output" for one in readers)
-        names = [name for name in map(_name, ops) if name != "convert_element_type"]
+        saves_a_kernel = any(
+            name_of(one).startswith((*LIBRARY_CALLS, *GATHERS)) or one.op == "output" for one in readers
+        )
+        names = [name for name in map(name_of, ops) if name != "convert_element_type"]
         slow_ops, loaded_tiles = sum(name in SLOW_OPS for name in names), sum(_is_as_large(one, conv) for one in others)
         return ConvEpilogue(saves_a_kernel, len(names), slow_ops, loaded_tiles, changes_layout)
 
@@ -131,9 +133,9 @@ def _elementwise_after(gemm: Node) -> tuple[set[Node], set[Node]]:
         if inputs & too_late or _is_library_call(node):
             too_late.add(node)
         elif gemm in inputs or inputs & ops or inputs & reshapes:
-            if _is_elementwise(node) and _is_as_large(node, gemm):
+            if is_elementwise(node) and _is_as_large(node, gemm):
                 ops.add(node)
-            elif _name(node) in RESHAPES:
+            elif name_of(node) in RESHAPES:
                 reshapes.add(node)
             else:
                 too_late.add(node)
@@ -145,19 +147,19 @@ def _elementwise_after(gemm: Node) -> tuple[set[Node], set[Node]]:
 
 def _readers(node: Node) -> Iterator[Node]:
     for user in node.users:
-        yield from _readers(user) if _name(user) in VIEWS else [user]
+        yield from _readers(user) if name_of(user) in VIEWS else [user]
 
 
-def _name(node: Node) -> str:
+def name_of(node: Node) -> str:
     return getattr(node.target, "__name__", "").partition(".")[0]
 
 
 def _is_library_call(node: Node) -> bool:
-    return _name(node).startswith(LIBRARY_CALLS)
+    return name_of(node).startswith(LIBRARY_CALLS)
 
 
-def _is_elementwise(node: Node) -> bool:
-    return torch.Tag.pointwise in getattr(node.target, "tags", ()) or _name(node) == "convert_element_type"
+def is_elementwise(node: Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ()) or name_of(node) == "convert_element_type"
 
 
 def _is_as_large(node: Node, gemm: Node) -> bool:

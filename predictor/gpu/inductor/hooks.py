@@ -1,7 +1,8 @@
 """Where we step into Inductor, through its private classes.
 
 Inductor runs in its default mode, where it asks its choices handler for ATen's kernel. We answer with that, with one
-template, or with a reduction. So what is left to ATen is compiled exactly as it would be without us.
+template, or with a reduction. Convs and the statistics of group norms come to us from their lowerings. Whatever we
+pass over is compiled exactly as it would be without us.
 """
 
 import copy
@@ -21,10 +22,13 @@ from ...config import Config
 from ...families.vendor import VENDOR
 from .convs import ConvLowering
 from .gemms import TEMPLATES, GemmLowering
+from .group_norms import lower_var_mean
 from .one_row import REDUCTION
 from .site import Site
 
 Pick = tuple[str, Config]  # a site's description, and its template's config
+
+CONVOLUTION, VAR_MEAN = torch.ops.aten.convolution.default, torch.ops.aten.var_mean.correction
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class _Attempt:
     def handler(self) -> Any:
         handler = copy.copy(self.stock)
         handler.get_template_configs, handler.can_fuse = self._get_template_configs, self._can_fuse
-        handler.triton_kernel_kwargs, handler.lower_convolution = self._triton_kernel_kwargs, self._lower_convolution
+        handler.triton_kernel_kwargs, handler.lower_our_way = self._triton_kernel_kwargs, self._lower
         return handler
 
     def culprits(self) -> list[Pick]:
@@ -101,15 +105,18 @@ class _Attempt:
             self.compiler.warn(_hooks_failed(error))
             return aten
 
-    def _lower_convolution(self, *arguments: Any) -> Any:
+    def _lower(self, op: Any, *arguments: Any, **keywords: Any) -> Any:
         """None leaves it to Inductor."""
         try:
-            conv = ConvLowering(*arguments)
-            choice = conv.is_forward_2d and self._choice(conv.site, conv.choice)
-            return conv.result(choice) if choice else None
+            return self._lower_convolution(*arguments) if op == CONVOLUTION else lower_var_mean(*arguments, **keywords)
         except Exception as error:
             self.compiler.warn(_hooks_failed(error))
             return None
+
+    def _lower_convolution(self, *arguments: Any) -> Any:
+        conv = ConvLowering(*arguments)
+        choice = conv.is_forward_2d and self._choice(conv.site, conv.choice)
+        return conv.result(choice) if choice else None
 
     def _choice(self, site: Site, choice_of: Callable[[Config], Any]) -> Any:
         """None for ATen."""
@@ -150,17 +157,19 @@ def _transposes(epilogue: Any, read: Any) -> bool:
     return any(one.index.coeff(axis) not in (0, 1) for one in alike for axis in adjacent)
 
 
-def _through_the_handler(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Inductor asks no handler about a conv. So its one lowering does, and compiles that are not ours pass through."""
+def _route_through_the_handler(op: Any) -> None:
+    """Inductor asks no handler about this op. So its one lowering does, and compiles that are not ours pass through."""
+    stock = lowerings[op]
 
     def lower(*arguments: Any, **keywords: Any) -> Any:
-        result = V.choices.lower_convolution(*arguments) if hasattr(V.choices, "lower_convolution") else None
+        result = V.choices.lower_our_way(op, *arguments, **keywords) if hasattr(V.choices, "lower_our_way") else None
         return stock(*arguments, **keywords) if result is None else result
 
-    return lower
+    lowerings[op] = lower
 
 
-lowerings[torch.ops.aten.convolution.default] = _through_the_handler(lowerings[torch.ops.aten.convolution.default])
+_route_through_the_handler(CONVOLUTION)
+_route_through_the_handler(VAR_MEAN)
 
 
 def _hooks_failed(error: Exception) -> str:

@@ -92,6 +92,9 @@ class Kernel:
     def run(self, *arguments, stream):
         if self.blocks:  # a reduction, whose last arguments are its counts of sums and of terms
             self.function[(arguments[-2] // self.blocks["XBLOCK"],)](*arguments, **self.blocks)
+        elif "r0_numel" in self.bare:  # one of Inductor's own, which takes a block of terms unless it is persistent
+            loop = {"R0_BLOCK": 4} if "R0_BLOCK : tl.constexpr" in self.bare else {}
+            self.function[(arguments[-2],)](*arguments, XBLOCK=1, **loop)
         elif axes := [name for name in ("XBLOCK", "YBLOCK") if name in self.bare]:  # its last arguments are its sizes
             grid = [-(-size // 128) for size in arguments[: -1 - len(axes) : -1]]
             self.function[tuple(grid)](*arguments, **dict.fromkeys(axes, 128))

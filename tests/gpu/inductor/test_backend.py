@@ -13,13 +13,13 @@ pytestmark = pytest.mark.slow
 
 
 def test_with_the_installed_pytorch():
-    assert passed_in_another_process(*CASES, CUDA_VISIBLE_DEVICES="") >= 124
+    assert passed_in_another_process(*CASES, CUDA_VISIBLE_DEVICES="") >= 138
 
 
 def test_with_the_oldest_pytorch():
     """Its templates also run in Triton's interpreter, which those of 2.13 do not."""
     variables = {"PYTHONPATH": installed(OLD_TORCH), "TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
-    assert passed_in_another_process(*CASES, **variables) >= 126
+    assert passed_in_another_process(*CASES, **variables) >= 140
 
 
 def test_the_collector_with_the_compilers_of_the_bundled_timings():

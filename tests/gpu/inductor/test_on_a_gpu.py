@@ -1,6 +1,7 @@
 import copy
 import logging
 from dataclasses import replace
+from unittest.mock import Mock
 from uuid import uuid4
 
 import pytest
@@ -113,6 +114,23 @@ def test_the_one_line_on_convs_with_a_dynamic_batch_too(caplog):
         assert_trains_alike(model, compiled, random(batch, 3, 72, 88).contiguous(memory_format=torch.channels_last))
     templates = [message for message in caplog.messages if message.startswith("conv") and "template, " in message]
     assert {"over dynamic sizes" in message for message in templates} == {False, True}
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+@needs_gpu
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format], ids=str)
+def test_group_norms_by_strips_give_the_right_outputs_and_gradients(layout, monkeypatch, caplog):
+    from predictor.gpu.inductor import group_norms
+
+    monkeypatch.setattr(group_norms, "_by_strips", by_strips := Mock(wraps=group_norms._by_strips))
+    layers = torch.nn.Conv2d(64, 96, 3), torch.nn.GroupNorm(8, 96), torch.nn.SiLU(), torch.nn.Conv2d(96, 64, 3)
+    model = torch.nn.Sequential(*layers).cuda().half().to(memory_format=layout)
+    x = random(5, 64, 72, 88).contiguous(memory_format=layout) + torch.linspace(0, 3, 72).cuda().half()[:, None]
+    compiled = torch.compile(model, backend="tile_predictor")
+    with torch.no_grad():
+        assert_close(compiled(x), copy.deepcopy(model).float()(x.float()))
+    assert by_strips.call_count == 1
+    assert_trains_alike(model, compiled, x)
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
