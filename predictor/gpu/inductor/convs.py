@@ -89,7 +89,7 @@ class ConvLowering:
             "dilation": dilation_h if dilation_h == dilation_w else (dilation_h, dilation_w),
         }
         out, obstacle = node.meta["val"], None
-        if any(size.least < size.most for size in fixed):
+        if any(size.is_dynamic for size in fixed):
             obstacle = "another size than its batch is dynamic"
         elif max(batch.first * prod(sizes[:3]), batch.first * prod(map(int, out.shape[1:]))) > MAX_SIZE:
             obstacle = "a tensor has over 2**31 elements"
@@ -99,7 +99,7 @@ class ConvLowering:
             sizes=(batch,),
             dtype=self.x.get_dtype(),
             obstacle=obstacle,
-            allows_tma=batch.least == batch.most,
+            allows_tma=not batch.is_dynamic,
             fields={**dict(zip(names, sizes)), **steps, "pad_h": pad_h, "pad_w": pad_w},
             is_channels_last=V.graph.layout_opt or out.is_contiguous(memory_format=torch.channels_last),
         )

@@ -82,7 +82,7 @@ class GemmLowering:
         return (
             TEMPLATES[self.op][1] is not None
             and not (self.op == "scaled_mm" and self.inputs.count > 4)  # its template has no bias
-            and all(size.least == size.most for size in map(Size.of, numbers))
+            and all(not size.is_dynamic for size in map(Size.of, numbers))
             and max(m * n, *(one.layout.storage_size() for one in operands)) <= MAX_SIZE
             and can_use_tma(*operands)
         )

@@ -42,9 +42,10 @@ def lower_var_mean(x: Any, axes: Any = None, *, correction: Any = None, keepdim:
         return None
     sizes = list(map(Size.of, x.get_size()))
     length = strip_pixels(*(size.first for size in sizes))
-    is_static = all(size.least == size.most for size in sizes[1:])  # the batch need not be
+    if not length or any(size.is_dynamic for size in sizes[1:]):  # the batch may be
+        return None
     is_channels_last = {_is_channels_last(source) for source in _images_behind(node.args[0])} == {True}
-    return _by_strips(x, length) if length and is_static and is_channels_last else None
+    return _by_strips(x, length) if is_channels_last else None
 
 
 def _by_strips(x: Any, length: int) -> tuple[Any, Any]:

@@ -34,10 +34,14 @@ class Size(NamedTuple):
         least, most = int(max(bounds.lower, 0)), int(bounds.upper) if bounds.upper <= MAX_SIZE else inf
         return Size(first, least, most, is_aligned)
 
+    @property
+    def is_dynamic(self) -> bool:
+        return self.least < self.most
+
     def samples(self, has_rows: bool, large: int = LARGE_SIZE) -> tuple[int, ...]:
         """Its first value, and the ends of its range. Rows of an unknown length are loaded as if it were odd."""
         most = max(large, 8 * self.first) if self.most == inf else int(self.most)
-        is_odd = has_rows and self.least < self.most and not self.is_aligned
+        is_odd = has_rows and self.is_dynamic and not self.is_aligned
         return tuple(min(max(size, 1) | is_odd, MAX_SIZE) for size in (self.first, self.least, most))
 
 
@@ -53,7 +57,7 @@ class Site:
 
     @property
     def is_dynamic(self) -> bool:
-        return any(size.least < size.most for size in self.sizes)
+        return any(size.is_dynamic for size in self.sizes)
 
     def problems(self) -> Sequence[Problem]:
         """At the first call's sizes; and if those are dynamic, at the least and at the greatest."""
