@@ -8,9 +8,11 @@ pass over is compiled exactly as it would be without us.
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any
 
 import torch.compiler.config
+import triton
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner  # first, since it settles Inductor's import order
 
 # isort: split
@@ -41,7 +43,7 @@ class Compiler:
         # Work that is fused in ahead of a template is done again for each tile, which no model of ours has seen.
         settings = {"prologue_fusion": False, **settings, "max_autotune": False, "max_autotune_gemm": False}
         with self._keyed():
-            return compile_fx(graph, inputs, inner_compile=self._inner, config_patches=settings)
+            return _with_an_allocator(compile_fx(graph, inputs, inner_compile=self._inner, config_patches=settings))
 
     def _keyed(self) -> Any:
         """Inductor's and AOTAutograd's caches have the tag in their keys, and know nothing of a handler."""
@@ -144,6 +146,23 @@ class _Attempt:
         blocks = {"XBLOCK": REDUCTION.block_n, "R0_BLOCK": REDUCTION.block_k, "num_warps": REDUCTION.num_warps}
         as_a_loop = {"override_persistent_reduction": False, "override_cooperative_reduction": False}
         return kwargs | as_a_loop | {"fixed_config": FixedTritonConfig(blocks)}
+
+
+def _with_an_allocator(compiled: Any) -> Callable[..., Any]:
+    """A TMA template needs scratch memory, from an allocator that Triton keeps for each thread and asyncio task.
+
+    Inductor 2.13 sets one only at a kernel's first launch, so a later call from elsewhere would fail.
+    """
+
+    def allocate(size_bytes: int, *_: Any) -> torch.Tensor:
+        return torch.empty(size_bytes, dtype=torch.int8, device="cuda")
+
+    @wraps(compiled)
+    def call(*arguments: Any) -> Any:
+        triton.set_allocator(allocate)
+        return compiled(*arguments)
+
+    return call
 
 
 def _transposes(epilogue: Any, read: Any) -> bool:

@@ -2,8 +2,10 @@
 
 import logging
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import no_gpu
 import pytest
@@ -15,6 +17,8 @@ from conftest import DATA
 from no_gpu import compiled, empty
 from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache
+from torch._subclasses import FakeTensorMode
+from triton.runtime import _allocation
 from triton.runtime.errors import OutOfResources
 
 from predictor import Gemm, InputError, load_dataset, rank, train
@@ -104,6 +108,19 @@ def test_other_compiles_are_untouched():
     assert compiled(PLAIN, torch.mm, *tensors).launches == ["mm"]
     assert torch._inductor.config.get_config_copy() == before
     assert torch.compiler.config.cache_key_tag == ""
+
+
+def test_a_tma_template_gets_scratch_memory_in_any_thread():
+    scratch, tensors = [], (random(64, 128), random(128, 192))
+
+    def launch(*_, stream):
+        with FakeTensorMode():
+            scratch.append(_allocation._allocator.get()(256, 128, stream))
+
+    made = compiled(always(TMA), torch.mm, *tensors, load=lambda *_: SimpleNamespace(run=launch))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(made.call, *tensors).result()
+    assert [(one.nbytes, one.device.type) for one in scratch] == [(256, "cuda")]
 
 
 def test_a_dynamic_size_gets_no_guard_and_no_tma():
