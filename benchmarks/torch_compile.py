@@ -3,9 +3,9 @@
     python benchmarks/torch_compile.py run FOLDER [CASE ...] [--without-max-autotune]
     python benchmarks/torch_compile.py report FOLDER
 
-Each mode compiles twice, from empty caches. A step of each compile is then captured in a CUDA graph, and the graphs are
-timed in shuffled turns. Errors are relative to the norm of eager PyTorch's float32 result. `run` writes a file for each
-case, so the cases can be spread over several runs.
+Each mode compiles twice, from empty caches. A step of each compile is then timed in shuffled turns, in a CUDA graph and
+without one. Errors are relative to the norm of eager PyTorch's float32 result. `run` writes a file for each case, so
+the cases can be spread over several runs.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import gc
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,9 @@ ROUNDS, TURN_MS = 15, 5
 # Inductor's timer hides a launch behind clearing L2. On a slow CPU that ends too soon, so that it times the launch, and
 # max-autotune picks badly. Clearing as much as Triton's timer does held up with 30 µs added to each call.
 CLEARED_BYTES = 256 * 2**20
+# CPython keeps its frames in chunks of 16 KiB. Where a chunk happens to end inside the launcher, every launch maps and
+# unmaps memory, whatever the mode. So each turn starts from this many calls deeper, and the turns span a chunk.
+CALLS_A_TURN = 9
 
 Step = Callable[[], list[torch.Tensor]]
 
@@ -64,6 +68,10 @@ def error(results: list[torch.Tensor], expected: list[torch.Tensor]) -> float:
     return float((ours - theirs).norm() / theirs.norm())
 
 
+def from_deeper(calls: int, measure: Callable[[], float]) -> float:
+    return from_deeper(calls - 1, measure) if calls else measure()
+
+
 def times_ms(runs: list[Callable[[], Any]]) -> np.ndarray:
     def once_ms(run: Callable[[], Any], count: int) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -79,7 +87,7 @@ def times_ms(runs: list[Callable[[], Any]]) -> np.ndarray:
     times = np.empty((ROUNDS, len(runs)))
     for turn in range(ROUNDS):
         for index in random.permutation(len(runs)):
-            times[turn, index] = once_ms(runs[index], count)
+            times[turn, index] = from_deeper(turn * CALLS_A_TURN, partial(once_ms, runs[index], count))
     return np.median(times, axis=0)
 
 
